@@ -1,0 +1,28 @@
+"""Segment unlabelled target scans from labelled scans of another modality.
+
+Each command is a function of the same name. Names load on first use, so that importing
+the package costs nothing and prediction never imports torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "DataError": "core.errors",
+    "ModalshiftError": "core.errors",
+    "UsageError": "core.errors",
+    "Volume": "core.volume",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

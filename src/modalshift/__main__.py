@@ -1,0 +1,3 @@
+from modalshift.cli.main import main
+
+main()

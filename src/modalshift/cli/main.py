@@ -1,0 +1,71 @@
+"""The `modalshift` command, and the one place where errors become messages and exit statuses."""
+
+import logging
+import sys
+
+import typer
+
+from modalshift import __version__
+from modalshift.core.errors import ModalshiftError, describe_os_error
+
+app = typer.Typer(
+    name="modalshift",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+COMMANDS = [
+]
+for command in COMMANDS:
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"modalshift {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    """Outline organs on scans that nobody has labelled, from labelled scans of another kind.
+
+    \b
+    See it work:     modalshift demo
+    Your own data:   modalshift init --help
+                     modalshift check study.toml
+                     modalshift train study.toml -o run
+                     modalshift predict run scans/ -o masks
+
+    Research software, not a medical device.
+    """
+
+
+class _ToStandardError(logging.Handler):
+    """Looks up `sys.stderr` at each message, since a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. Always ends in `SystemExit`."""
+    log = logging.getLogger("modalshift")
+    log.handlers = [_ToStandardError()]
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="modalshift")
+    except ModalshiftError as error:
+        log.error("%s", error)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        log.error("%s", describe_os_error(error))
+        sys.exit(1)

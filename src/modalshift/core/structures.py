@@ -1,0 +1,69 @@
+"""The structures that a study segments."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from modalshift.core.records import Record
+
+_PALETTE = (
+    "#e6194b", "#3cb44b", "#4363d8", "#ffe119", "#f58231", "#911eb4",
+    "#42d4f4", "#f032e6", "#bfef45", "#fabed4", "#469990", "#9a6324",
+)  # fmt: skip
+
+
+def name_key(name: str) -> str:
+    """A name without letter case or separators: `Left Kidney` and `left_kidney` are the same."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+class Structure(Record):
+    """One organ or tissue.
+
+    Attributes:
+        value: Its value in label maps, and in the masks that come back.
+        aliases: Other names that it has in SEG, RTSTRUCT and other files with named regions.
+        union: Label values or region names that together make it, in place of its own.
+        minus: Label values or region names that are cut out of it.
+        partial: Its contours stop short, so slices beyond them are unknown.
+    """
+
+    name: str = Field(min_length=1)
+    value: int = Field(ge=1, le=65535)
+    aliases: tuple[str, ...] = ()
+    union: tuple[int | str, ...] = ()
+    minus: tuple[int | str, ...] = ()
+    partial: bool = False
+    colour: str | None = Field(default=None, pattern=r"^#[0-9a-fA-F]{6}$")
+
+
+@dataclass(frozen=True)
+class Structures:
+    """Structures in order. Inside modalshift, class 0 is the background and class n the n-th."""
+
+    members: tuple[Structure, ...]
+
+    def __iter__(self) -> Iterator[Structure]:
+        return iter(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @property
+    def names(self) -> list[str]:
+        return [structure.name for structure in self]
+
+    @property
+    def colours(self) -> list[str]:
+        """`#rrggbb` for each structure: its own, or else one from a fixed palette."""
+        return [each.colour or _PALETTE[n % len(_PALETTE)] for n, each in enumerate(self)]
+
+    def to_values(self, classes: NDArray[np.uint8]) -> NDArray[Any]:
+        """Classes as the study's label values, in 16 bits only where 8 are too few."""
+        values = [0, *(structure.value for structure in self)]
+        return np.array(values, dtype=np.min_scalar_type(max(values)))[classes]

@@ -1,0 +1,1 @@
+"""Planning, resampling there and back, and the prepared store."""
