@@ -1,0 +1,28 @@
+"""Noticing that two sets of masks number the same structures differently."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+# A structure counts as misnumbered when another predicted class raises its Dice by this much.
+_FAR_BETTER = 0.3
+
+
+def confusion(
+    predicted: NDArray[np.uint8], true: NDArray[np.uint8], structures: int
+) -> NDArray[np.int64]:
+    """Voxel counts by (true class, predicted class). Background on both sides is not counted."""
+    either = (predicted > 0) | (true > 0)
+    pairs = true[either].astype(np.intp) * (structures + 1) + predicted[either]
+    return np.bincount(pairs, minlength=(structures + 1) ** 2).reshape(structures + 1, -1)
+
+
+def better_matches(counts: NDArray[np.int64]) -> list[tuple[int, int, float]]:
+    """(true structure, predicted structure, their Dice) where a permutation fits far better."""
+    sizes = counts.sum(axis=1)[1:, None] + counts.sum(axis=0)[None, 1:]
+    dice = 2 * counts[1:, 1:] / np.maximum(sizes, 1)
+    return [
+        (int(true), int(predicted), float(dice[true, predicted]))
+        for true, predicted in zip(*linear_sum_assignment(dice, maximize=True), strict=True)
+        if dice[true, predicted] > dice[true, true] + _FAR_BETTER
+    ]
