@@ -1,0 +1,58 @@
+# Each goal sets up what it needs in .venv, at the versions in requirements.lock.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint requirements.lock
+CPU_TORCH := $(shell grep '^torch==' requirements.lock)+cpu
+CPU_INDEX := https://download.pytorch.org/whl/cpu
+
+.PHONY: help install demo test lint check-wheel lock
+
+help:
+	@echo "make install      install modalshift as $(BIN)/modalshift"
+	@echo "make demo         train, predict and score on phantoms; masks go to demo/masks"
+	@echo "make test         run the tests"
+	@echo "make lint         check style, types and layers"
+	@echo "make check-wheel  build a wheel, install it elsewhere and run its demo"
+	@echo "make lock         record the versions in .venv as requirements.lock"
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/modalshift demo -o demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-wheel: .venv/installed-dev
+	.ci/check-wheel $(BIN)/python
+
+lock:
+	{ echo "# The versions that the tests passed with. Written by 'make lock'."; \
+	  $(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > requirements.lock
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
+	$(PYTHON) -m venv .venv
+
+# On Linux, PyPI's torch brings gigabytes of CUDA libraries. Without a GPU, take the CPU build:
+# from pip's own sources if they have it, or else from PyTorch's index.
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/pip
+	@if [ "$$(uname)" = Linux ] && ! nvidia-smi > /dev/null 2>&1; then \
+	  echo "No GPU found: installing $(CPU_TORCH)"; \
+	  $(INSTALL) --no-deps $(CPU_TORCH) > /dev/null 2>&1 || \
+	  $(INSTALL) --no-deps --index-url $(CPU_INDEX) $(CPU_TORCH) || \
+	  echo "The CPU build is out of reach, so the larger build from PyPI is used."; \
+	fi
+	$(INSTALL) --quiet --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) --quiet --editable '.[dev]'
+	@touch $@
