@@ -1,0 +1,1 @@
+"""DICOM images in, and SEG and RTSTRUCT in and out."""

@@ -1,0 +1,208 @@
+"""Sorts a heap of slices into stacks, each of one series, one view and one contrast."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
+from typing import TypeVar
+
+from modalshift.io.dicom.slices import Plane, Series, Slice
+from modalshift.io.dicom.stack import SAME_PLACE, Stack
+
+T = TypeVar("T")
+Skip = Callable[[str, str], None]
+
+
+def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def series_key(series: Series, folder: object) -> Hashable:
+    """Where an anonymiser has blanked the UID, the folder and the other tags stand in for it."""
+    return (series.uid, series.study, series.patient) if series.uid else (series, folder)
+
+
+def stacks_of(slices: Iterable[Slice], skip: Skip) -> list[Stack]:
+    """`skip` is told of each file that is left out, and why."""
+    stacks = []
+    for series in group_by(slices, lambda s: series_key(s.series, s.series.uid or s.path.parent)):
+        views = [stack for view in _views(series) for stack in _contrasts(view, skip)]
+        deepest = max(views, key=lambda stack: len(stack.places))
+        for stack in views:
+            if len(deepest.places) > 2 and _is_reference_image(stack, deepest):
+                skip(str(stack.first.path), "a reference image that lies across its series")
+            else:
+                stacks.append(stack)
+    return _joined_across_series(stacks, skip)
+
+
+def _is_reference_image(stack: Stack, main: Stack) -> bool:
+    alone = len(stack.places) == stack.frames == 1
+    return alone and abs(stack.first.plane.normal @ main.first.plane.normal) < 0.9
+
+
+def _alike(one: Plane, other: Plane) -> bool:
+    """Equal but for the rounding that scanners leave between one slice and the next."""
+    pairs = zip(one.orientation + one.spacing, other.orientation + other.spacing, strict=True)
+    return all(abs(a - b) < 1e-3 for a, b in pairs)
+
+
+def _by_grid(items: Iterable[T], slice_of: Callable[[T], Slice]) -> Iterator[list[T]]:
+    def size(item: T) -> Hashable:
+        return slice_of(item).pixels.rows, slice_of(item).pixels.columns
+
+    for same_size in group_by(items, size):
+        groups: list[list[T]] = []
+        # Sorting brings near-equal planes together, so each is compared with only a few.
+        for same in sorted(
+            group_by(same_size, lambda item: slice_of(item).plane),
+            key=lambda same: slice_of(same[0]).plane,
+        ):
+            plane = slice_of(same[0]).plane
+            near = (group for group in groups[-32:] if _alike(slice_of(group[0]).plane, plane))
+            if group := next(near, None):
+                group += same
+            else:
+                groups.append(same)
+        yield from groups
+
+
+def _views(series: list[Slice]) -> Iterator[list[Slice]]:
+    return _by_grid(series, lambda each: each)
+
+
+def _contrasts(view: list[Slice], skip: Skip) -> list[Stack]:
+    """Split wherever a tag tells apart images that cover the same ground.
+
+    Tags also drift within one sound stack (the echo time of each breath-hold, the acquisition
+    number of each rotation), so a difference alone is no reason to split.
+    """
+    stacks = [_without_copies(Stack.of(view), skip)]
+    for key, is_reason in _SPLITS:
+        stacks = [part for stack in stacks for part in _split(stack, key, is_reason)]
+    return stacks
+
+
+def _split(
+    stack: Stack, key: Callable[[Slice], Hashable], is_reason: Callable[[Stack, list[Stack]], bool]
+) -> list[Stack]:
+    groups = group_by(stack, key)
+    if len(groups) == 1:
+        return [stack]
+    parts = [Stack.of(group) for group in groups]
+    return parts if is_reason(stack, parts) else [stack]
+
+
+def _share_a_place(whole: Stack, parts: list[Stack]) -> bool:
+    return sum(len(part.places) for part in parts) > len(whole.places)
+
+
+def _overlap(whole: Stack, parts: list[Stack]) -> bool:
+    """Whether every part reaches into every other."""
+    top = min(part.heights[-1] for part in parts)
+    return max(part.heights[0] for part in parts) < top + SAME_PLACE
+
+
+def _are_contrasts(whole: Stack, parts: list[Stack]) -> bool:
+    interleaved = _overlap(whole, parts) and all(len(part.places) > 1 for part in parts)
+    return interleaved or _share_a_place(whole, parts)
+
+
+def _are_passes(whole: Stack, parts: list[Stack]) -> bool:
+    """Contrast phases of a CT, or passes of unlike extent, as against the frames of a film."""
+    if not _overlap(whole, parts) or any(len(part.places) == 1 for part in parts):
+        return False
+    if whole.problem or whole.unevenness:
+        return not any(part.problem or part.unevenness for part in parts)
+    gated = any(
+        each.time.trigger or each.time.cardiac_phase or each.time.temporal_position > 1
+        for each in whole
+    )
+    return whole.frames > 1 and whole.first.series.modality == "CT" and not gated
+
+
+def _clash(whole: Stack, parts: list[Stack]) -> bool:
+    """Whether different images have the same headers, as after a crude anonymiser."""
+    return any(len({each.time for each in place}) < len(place) for place in whole.places)
+
+
+_SPLITS: tuple[tuple[Callable[[Slice], Hashable], Callable[[Stack, list[Stack]], bool]], ...] = (
+    (lambda each: each.contrast.echo, _are_contrasts),
+    (lambda each: each.contrast.component, _are_contrasts),
+    (lambda each: each.contrast.image_type, _are_contrasts),
+    (lambda each: round(each.contrast.echo_time, 2), _share_a_place),
+    (lambda each: each.contrast.b_value, _share_a_place),
+    (lambda each: each.path.parent, _clash),
+    (lambda each: each.time.acquisition, _are_passes),
+)
+
+
+def _without_copies(stack: Stack, skip: Skip) -> Stack:
+    places = []
+    for place in stack.places:
+        kept: list[Slice] = []
+        for twins in group_by(place, lambda each: (each.contrast, each.time)):
+            # Compression changes the bytes, so only the UID can vouch for a transcoded copy.
+            seen: dict[Hashable, Slice] = {}
+            for each in twins:
+                original = seen.setdefault(each.pixels.sample() if twins[1:] else b"", each)
+                if original is each and not _is_transcoded(each, twins[0]):
+                    kept.append(each)
+                else:
+                    skip(
+                        str(each.path),
+                        f"a copy of {(twins[0] if original is each else original).path}",
+                    )
+        places.append(tuple(kept))
+    return Stack(tuple(places))
+
+
+def _is_transcoded(one: Slice, other: Slice) -> bool:
+    named_alike = one.sop_instance == other.sop_instance != ""
+    return named_alike and one.pixels.data.syntax != other.pixels.data.syntax
+
+
+def _joined_across_series(stacks: list[Stack], skip: Skip) -> list[Stack]:
+    """Cardiac MR often stores each breath-hold of a stack as a series of its own."""
+
+    def is_piece(stack: Stack) -> bool:
+        series = stack.first.series
+        cine = stack.frames > 1 and any(each.time.trigger for each in stack.places[0])
+        return series.modality == "MR" and bool(series.study) and (cine or len(stack.places) == 1)
+
+    def protocol(stack: Stack) -> Hashable:
+        series, contrast = stack.first.series, stack.first.contrast
+        words = re.sub(r"\d+", "", series.description)
+        owner = series.patient, series.study, series.frame_of_reference
+        return owner, words, stack.frames > 1, contrast.image_type, contrast.echo
+
+    joined = [stack for stack in stacks if not is_piece(stack)]
+    for same_protocol in group_by(filter(is_piece, stacks), protocol):
+        for pieces in _by_grid(same_protocol, lambda stack: stack.first):
+            joined += _joined(pieces, skip)
+    return joined
+
+
+def _joined(pieces: list[Stack], skip: Skip) -> list[Stack]:
+    if len({piece.first.series for piece in pieces}) < max(len(pieces), 2):
+        return pieces
+    whole = Stack.of(list(chain.from_iterable(pieces)))
+    if any(len(piece.places) > 1 for piece in pieces):
+        apart = not _share_a_place(whole, pieces) and not whole.unevenness and not whole.problem
+        return [whole] if apart else pieces
+    if len(whole.places) < (2 if pieces[0].frames > 1 else 3):
+        return pieces
+    places = []
+    for place in whole.places:
+        # A slice is repeated because the first try was spoilt.
+        *earlier, last = sorted(
+            group_by(place, lambda s: s.series), key=lambda t: t[0].series.number or 0
+        )
+        for spoilt in earlier:
+            where = f"series {spoilt[0].series.number} in {spoilt[0].path.parent}"
+            skip(where, f"its slice was taken again in series {last[0].series.number}")
+        places.append(tuple(last))
+    return [Stack(tuple(places))]
