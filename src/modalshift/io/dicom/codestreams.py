@@ -10,6 +10,11 @@ import struct
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _LOSSLESS, _HUFFMAN_TABLES, _SCAN, _JPEG_LS = 0xC3, 0xC4, 0xDA, 0xF7
 _FRAME_HEADERS = (0xC0, 0xC1, _LOSSLESS, _JPEG_LS)
+# Quantisation tables, restart interval, application data, JPEG-LS presets and comments.
+_OTHER_SEGMENTS = (0xDB, 0xDD, *range(0xE0, 0xF0), 0xF8, 0xFE)
+_SAMPLINGS = (0x11, 0x12, 0x21, 0x22)
+# Within coded data, 0xFF is followed only by a stuffed zero, a restart mark or more 0xFF.
+_STRAY_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
 
 def _require(condition: object) -> None:
@@ -29,3 +34,46 @@ def check_jpeg_2000(frame: bytes, rows: int, columns: int) -> None:
 def check_jpeg(frame: bytes, rows: int, columns: int, bits: int) -> None:
     """Sound marker segments (ITU-T T.81, B.2, and T.87), and an end mark."""
     _require(frame.startswith(_START))
+    at, kind, component, precision = 2, 0, 0, 0
+    tables: dict[int, bytes] = {}
+    while True:
+        _require(frame[at] == 0xFF)
+        while frame[at + 1] == 0xFF:
+            at += 1
+        marker, length = struct.unpack_from(">BH", frame, at + 1)
+        segment = frame[at + 4 : at + 2 + length]
+        _require(len(segment) == length - 2)
+        at += 2 + length
+        if marker == _SCAN:
+            break
+        if marker in _FRAME_HEADERS:
+            precision, height, width, count, component, sampling, _ = struct.unpack(
+                ">BHHBBBB", segment
+            )
+            _require(not kind and (height, width, count) == (rows, columns, 1))
+            _require(2 <= precision <= min(bits, 16) and sampling in _SAMPLINGS)
+            kind = marker
+        elif marker == _HUFFMAN_TABLES:
+            tables.update(_huffman_tables(segment))
+        else:
+            _require(marker in _OTHER_SEGMENTS)
+    end = frame.index(_END, at)
+    _require(kind)
+    if kind == _LOSSLESS:
+        count, scanned, table, predictor, _, shift = struct.unpack("6B", segment)
+        _require((count, scanned) == (1, component) and 1 <= predictor <= 7 and shift < precision)
+        _require(max(tables.get(table >> 4, [255])) <= 16)
+    if kind != _JPEG_LS:
+        _require(not _STRAY_MARKER.search(frame, at, end))
+
+
+def _huffman_tables(segment: bytes) -> dict[int, bytes]:
+    """Each table's symbols, by its class and number."""
+    tables = {}
+    while segment:
+        counts, end = segment[1:17], 17 + sum(segment[1:17])
+        codes_used = sum(count << (15 - n) for n, count in enumerate(counts))
+        _require(17 < end <= min(len(segment), 17 + 256) and codes_used <= 1 << 16)
+        _require(segment[0] & 0xEC == 0)
+        tables[segment[0]], segment = segment[17:end], segment[end:]
+    return tables

@@ -11,13 +11,13 @@ from pydicom.uid import UID
 
 from modalshift.core.errors import DataError
 from modalshift.core.volume import Volume
-from modalshift.io.dicom.contours import ContourFile, is_contour_file
+from modalshift.io.dicom import contours, slices
+from modalshift.io.dicom.contours import ContourFile, contour_format
 from modalshift.io.dicom.grouping import series_key, stacks_of
 from modalshift.io.dicom.parsing import PREAMBLE, Parsed, damaged, guarded, parse
 from modalshift.io.dicom.pixels import Pixels
 from modalshift.io.dicom.reading import read_stack
 from modalshift.io.dicom.slices import (
-    KEYWORDS,
     Series,
     Slice,
     Unplaced,
@@ -28,6 +28,7 @@ from modalshift.io.dicom.slices import (
 from modalshift.io.dicom.stack import Stack
 from modalshift.io.scan import Scan, UnevenSlices, check_size, orientation_of
 
+_KEYWORDS = slices.KEYWORDS + contours.KEYWORDS
 _SCOUTS = {"LOCALIZER", "SCOUT", "TOPOGRAM"}
 _VOLUMETRIC = {"CT", "MR", "PT", "NM"}
 _RESAMPLE = (
@@ -75,7 +76,7 @@ class _Survey:
     def add(self, path: Path) -> None:
         try:
             with guarded(path):
-                if parsed := parse(path, KEYWORDS):
+                if parsed := parse(path, _KEYWORDS):
                     self._sort(path, parsed)
                 elif path.stat().st_size < PREAMBLE:
                     self._stubs.append(path)
@@ -85,8 +86,8 @@ class _Survey:
     def _sort(self, path: Path, parsed: Parsed) -> None:
         tags = parsed.tags
         kind = UID(parsed.sop_class).name
-        if is_contour_file(parsed):
-            self._found.contours.append(ContourFile.open(path))
+        if format := contour_format(parsed):
+            self._found.contours.append(ContourFile.of(path, format, parsed))
         elif _SCOUTS.intersection(tags.text("ImageType").upper().split("\\")):
             self._skip(path, "a localizer")
         elif tags.text("Modality") in ("RTDOSE", "RTIMAGE"):
@@ -137,7 +138,11 @@ class _Survey:
             return name if names[name] == 1 else f"{name}-{names[name]}"
 
         for stack in sorted(stacks, key=_listing_order):
-            self._found.scans.append(_scan(stack, unique(_case_name(stack)), blamed.get(stack)))
+            self._found.scans.append(
+                _scan(
+                    stack, unique(_name(stack.first.series, stack.fingerprint)), blamed.get(stack)
+                )
+            )
         for faults in orphans:
             self._found.scans.append(_failed_scan(faults, unique(_orphan_name(faults[0]))))
         self._found.skipped[:] = dict.fromkeys(self._found.skipped)
@@ -183,24 +188,16 @@ def _listing_order(stack: Stack) -> tuple[object, ...]:
     return str(first.path.parent), first.series.number or 0, first.contrast, str(first.path)
 
 
-def _name(series: Series, *identity: object) -> str:
+def _name(series: Series, fingerprint: str) -> str:
     """Such as `mr-s401-3fa92c1e`. Free text is left out, since it may name the patient."""
     modality = series.modality.lower() if re.fullmatch("[A-Z]{1,8}", series.modality) else "dicom"
     number = "" if series.number is None else f"-s{abs(series.number)}"
-    return f"{modality}{number}-{short_hash(series.study, series.uid, *identity)[:8]}"
-
-
-def _case_name(stack: Stack) -> str:
-    """The same wherever the files lie, whatever their names, and whatever else is found."""
-    first = stack.first
-    view = [round(cosine, 2) + 0.0 for cosine in first.plane.orientation]
-    content = first.pixels.sample() if not first.series.uid else b""
-    return _name(first.series, first.contrast, view, first.time.acquisition, content)
+    return f"{modality}{number}-{fingerprint[:8]}"
 
 
 def _orphan_name(fault: _Fault) -> str:
     series = fault.series or Series("", "", "", "", "", None, "")
-    return _name(series, series.uid or fault.path.name)
+    return _name(series, short_hash(series.uid or fault.path.name))
 
 
 def _place(files: tuple[Path, ...], series: Series | None) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
@@ -35,7 +36,7 @@ def stacks_of(slices: Iterable[Slice], skip: Skip) -> list[Stack]:
             if len(deepest.places) > 2 and _is_reference_image(stack, deepest):
                 skip(str(stack.first.path), "a reference image that lies across its series")
             else:
-                stacks.append(stack)
+                stacks.append(replace(stack, shares_series=len(views) > 1))
     return _joined_across_series(stacks, skip)
 
 

@@ -172,13 +172,7 @@ def parse(path: Path, keywords: tuple[str, ...] | None = None) -> Parsed | None:
         deflated_from = file.tell() if syntax == DeflatedExplicitVRLittleEndian else None
         if deflated_from is not None:
             stream = _inflated_header(file)
-        watch = _Watch(stream)
-        implicit = syntax in ("", ImplicitVRLittleEndian)
-        little = syntax != ExplicitVRBigEndian
-        wanted = keywords and _tag_numbers(keywords)
-        tags = Tags(
-            read_dataset(stream, implicit, little, None, watch, specific_tags=wanted or None)
-        )
+        tags, watch = _read_tags(stream, syntax, keywords)
         sop_class = tags.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID")
         if not start and not sop_class and "Modality" not in tags:
             return None
@@ -201,11 +195,32 @@ def parse_whole(path: Path) -> Parsed:
     return parsed
 
 
+def _read_tags(
+    stream: BinaryIO, syntax: str, keywords: tuple[str, ...] | None
+) -> tuple[Tags, "_Watch"]:
+    start = stream.tell()
+    implicit, little = syntax in ("", ImplicitVRLittleEndian), syntax != ExplicitVRBigEndian
+    wanted = _tag_numbers(keywords) if keywords else None
+
+    def read(watch: _Watch) -> tuple[Tags, _Watch]:
+        return Tags(
+            read_dataset(stream, implicit, little, None, watch, specific_tags=wanted)
+        ), watch
+
+    watch = _Watch(stream, MAX_ELEMENTS)
+    try:
+        return read(watch)
+    except Exception:
+        # What comes before the damage tells which series the file belongs to.
+        stream.seek(start)
+        return read(_Watch(stream, watch.count - 1))
+
+
 class _Watch:
     """Tells pydicom to stop at the pixels, or at an element that the file is too short for."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._tell = stream.tell
+    def __init__(self, stream: BinaryIO, most: int) -> None:
+        self._tell, self._most = stream.tell, most
         here = stream.tell()
         self.size = stream.seek(0, io.SEEK_END)
         stream.seek(here)
@@ -216,7 +231,7 @@ class _Watch:
         self.count += 1
         self.tag, self.start, self.length = int(tag), self._tell(), length
         too_long = length != UNDEFINED_LENGTH and self.start + length > self.size
-        self.overrun = too_long or self.count > MAX_ELEMENTS
+        self.overrun = too_long or self.count > self._most
         return self.overrun or self.tag in _PIXEL_TAGS
 
 

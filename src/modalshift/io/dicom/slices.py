@@ -31,7 +31,7 @@ KEYWORDS = (
 )  # fmt: skip
 
 # Farther than this, in millimetres, is no place in a scanner.
-_FAR = 1e6
+FAR = 1e6
 
 T = TypeVar("T")
 
@@ -144,7 +144,7 @@ class Frame:
         measures = self["PixelMeasuresSequence"]
         spacing = measures.numbers("PixelSpacing")
         step = abs(measures.number("SpacingBetweenSlices") or measures.number("SliceThickness"))
-        if len(position) != 3 or max(map(abs, position)) > _FAR:
+        if len(position) != 3 or max(map(abs, position)) > FAR:
             raise Unplaced("position")
         return _plane(orientation, spacing, step if 1e-3 < step < 1e3 else 0), position
 

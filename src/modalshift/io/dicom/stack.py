@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modalshift.core.geometry import Geometry
-from modalshift.io.dicom.slices import LPS_TO_RAS, Slice
+from modalshift.io.dicom.slices import LPS_TO_RAS, Slice, short_hash
 
 # Slices nearer than this along their normal, in millimetres, are at one place.
 SAME_PLACE = 0.02
@@ -30,6 +30,7 @@ class Stack:
     """`places[k][t]` is the k-th slice along the normal at time t. It is a DICOM `Volume.header`."""
 
     places: tuple[tuple[Slice, ...], ...]
+    shares_series: bool = False  # whether its series holds another stack, such as a second echo
 
     @classmethod
     def of(cls, slices: Sequence[Slice]) -> "Stack":
@@ -43,6 +44,16 @@ class Stack:
     @property
     def first(self) -> Slice:
         return self.places[0][0]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same wherever the files lie and whatever their names. No patient tag goes into it."""
+        first, series = self.first, self.first.series
+        view = [round(cosine, 2) + 0.0 for cosine in first.plane.orientation]
+        content = b"" if series.uid else first.pixels.sample()
+        return short_hash(
+            series.study, series.uid, first.contrast, view, first.time.acquisition, content
+        )
 
     @cached_property
     def frames(self) -> int:

@@ -1,0 +1,89 @@
+"""What SEG and RTSTRUCT have in common once parsed: regions that are drawn plane by plane."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modalshift.core.geometry import Geometry
+from modalshift.io.dicom.planes import Canvas, Drawing, Floats, slabs
+from modalshift.io.dicom.references import Reference
+from modalshift.io.dicom.stack import Stack, group_heights
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """One frame of a SEG or one contour of an RTSTRUCT.
+
+    Attributes:
+        region: Its place in the file's names; None for a label map's frame, which holds them all.
+        height: LPS millimetres along `normal`.
+        content: The frame's index, or the contour's points.
+    """
+
+    region: int | None
+    normal: tuple[float, ...]
+    height: float
+    references: Sequence[Reference]
+    content: Any
+
+
+class Marks(Protocol):
+    """A parsed file. `step` is its declared distance between planes in millimetres, or 0."""
+
+    marks: list[Mark]
+    step: float
+
+    def drawings(
+        self, region: int, planes: list[list[Mark]], canvas: Canvas
+    ) -> Iterator[tuple[Mark, Drawing]]:
+        """The region's pixels, each with a mark of the plane that they lie on."""
+
+
+class Layout:
+    """Where each of a file's planes falls on an image.
+
+    Attributes:
+        inside, outside: How many planes cut through the image, and how many pass it by.
+    """
+
+    def __init__(self, file: Marks, geometry: Geometry, source: Stack | None) -> None:
+        self._file, self._geometry = file, geometry
+        self._views: list[tuple[Canvas, list[list[Mark]]]] = []
+        self._slabs: dict[Mark, Floats] = {}
+        self.inside = self.outside = 0
+        for normal in dict.fromkeys(mark.normal for mark in file.marks):
+            marks = [mark for mark in file.marks if mark.normal == normal]
+            self._add(Canvas(geometry, np.array(normal)), marks, source)
+
+    def _add(self, canvas: Canvas, marks: list[Mark], source: Stack | None) -> None:
+        all_heights = np.array([mark.height for mark in marks])
+        groups = group_heights(all_heights, apart=min(0.15, 0.1 * canvas.step))
+        heights = np.array([all_heights[group].mean() for group in groups])
+        levels = np.sort(source.positions @ canvas.normal) if source and canvas.parallel else None
+        extent = canvas.corners @ canvas.normal
+        planes = []
+        for group, slab in zip(
+            groups, slabs(heights, canvas, levels, self._file.step), strict=True
+        ):
+            if slab[1] >= extent.min() and slab[0] <= extent.max():
+                planes.append([marks[n] for n in group])
+                self._slabs.update(dict.fromkeys(planes[-1], slab))
+        near = (heights > extent.min() - canvas.step / 2) & (
+            heights < extent.max() + canvas.step / 2
+        )
+        self.inside += len(planes)
+        self.outside += min(len(groups) - len(planes), int((~near).sum()))
+        self._views.append((canvas, planes))
+
+    def draw(self, region: int, among: set[Mark]) -> NDArray[np.bool_]:
+        out = np.zeros(self._geometry.shape, bool, order="F")
+        for canvas, planes in self._views:
+            own = (
+                [m for m in plane if m.region in (region, None) and m in among] for plane in planes
+            )
+            for mark, drawing in self._file.drawings(region, list(filter(None, own)), canvas):
+                canvas.paint(out, drawing, self._slabs[mark])
+        return out
