@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -37,6 +38,7 @@ class Scan:
         number: The series number.
         spacing: In millimetres.
         problem: Why `read` will refuse it under default settings, where headers show that.
+        place: Its folders below the one that was searched, then its file's stem if it has one.
         details: What the format's own code wants to keep, such as the UIDs of a series.
     """
 
@@ -56,18 +58,13 @@ class Scan:
     spacing: tuple[float, float, float] | None = None
     frames: int = 1
     problem: str | None = None
+    place: tuple[str, ...] = ()
     details: object = field(default=None, repr=False)
 
     def read_as_stored(self, *, uneven_slices: UnevenSlices = "refuse") -> Volume:
         """The values untouched, NaN and all. Raises a `DataError` that names the source."""
-        try:
+        with blaming(self.source):
             return self.load(uneven_slices)
-        except OSError as error:
-            raise DataError(naming(self.source, describe_os_error(error))) from None
-        except DataError as error:
-            raise DataError(naming(self.source, str(error))) from None
-        except MemoryError:
-            raise DataError(f"{self.source}: too large for this computer's memory") from None
 
     def read(self, *, uneven_slices: UnevenSlices = "refuse") -> Volume:
         """The image, in its own integer type or else float32, with finite values only."""
@@ -103,6 +100,19 @@ class Regions:
 def naming(source: object, message: str) -> str:
     """`message`, led by `source` unless it already names it."""
     return message if str(source) in message else f"{source}: {message}"
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Turn a failure to read into a `DataError` that names `source`."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(naming(source, describe_os_error(error))) from None
+    except DataError as error:
+        raise type(error)(naming(source, str(error))) from None
+    except MemoryError:
+        raise DataError(f"{source}: too large for this computer's memory") from None
 
 
 def check_size(shape: Sequence[int]) -> None:
