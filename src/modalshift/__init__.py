@@ -14,6 +14,10 @@ _HOMES = {
     "ModalshiftError": "core.errors",
     "UsageError": "core.errors",
     "Volume": "core.volume",
+    "convert": "workflows.convert",
+    "dataset": "workflows.dataset",
+    "evaluate": "workflows.evaluate",
+    "scan": "workflows.scan",
 }
 __all__ = sorted(_HOMES)
 

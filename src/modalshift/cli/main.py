@@ -6,6 +6,10 @@ import sys
 import typer
 
 from modalshift import __version__
+from modalshift.cli.convert import convert
+from modalshift.cli.dataset import dataset
+from modalshift.cli.evaluate import evaluate
+from modalshift.cli.scan import scan
 from modalshift.core.errors import ModalshiftError, describe_os_error
 
 app = typer.Typer(
@@ -18,6 +22,10 @@ app = typer.Typer(
 )
 
 COMMANDS = [
+    scan,
+    convert,
+    dataset,
+    evaluate,
 ]
 for command in COMMANDS:
     app.command()(command)

@@ -1,5 +1,6 @@
 """Putting labels on another grid: exactly where that is possible, otherwise only on request."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,17 @@ def _nearest(array: NDArray[Any], grid: Geometry, target: Geometry) -> NDArray[A
 
     # Rounding keeps noise in the headers from deciding ties differently from slice to slice.
     to_source = np.linalg.solve(grid.affine, target.affine).round(9)
+    if _apart(to_source, target, grid):
+        raise DataError("its labels lie wholly outside the image. Do they belong to another scan?")
     return affine_transform(
         array, to_source, output_shape=target.shape, order=0, mode="grid-constant"
     )
+
+
+def _apart(to_source: NDArray[np.float64], target: Geometry, grid: Geometry) -> bool:
+    corners = np.array([(*corner, 1) for corner in product(*((0, n - 1) for n in target.shape))])
+    seen = (corners @ to_source.T)[:, :3]
+    return bool((seen.max(axis=0) < -0.5).any() or (seen.min(axis=0) + 0.5 > grid.shape).any())
 
 
 def _size(grid: Geometry) -> str:

@@ -15,7 +15,7 @@ from modalshift.io.stored import Stored
 from modalshift.io.walk import walk
 
 if TYPE_CHECKING:
-    from modalshift.io.dicom.find import ContourFile
+    from modalshift.io.dicom.contours import ContourFile
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -84,7 +84,7 @@ def as_paths(paths: Paths) -> list[Path]:
 
 
 def take_inventory(paths: Paths, *, outside: Path | None = None) -> Inventory:
-    """List files and folders, less any subfolder `outside`. Only a loop or great depth raises."""
+    """List files and folders, less `outside` if inside one. Only a loop or great depth raises."""
     found = Inventory()
     others = []
     for path, place, given in _files(as_paths(paths), outside):
@@ -114,6 +114,8 @@ def _files(roots: list[Path], outside: Path | None) -> Iterator[tuple[Path, tupl
         depth = len(root.parts)
         files = list(walk(root, outside)) if os.path.isdir(root) else []  # noqa: PTH112
         for path in files or [root]:
+            if files and path == outside:
+                continue
             if path.parent not in real_folders:
                 real_folders[path.parent] = os.path.realpath(path.parent)
             if (identity := (real_folders[path.parent], path.name)) not in seen:

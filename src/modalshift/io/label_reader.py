@@ -17,7 +17,7 @@ from modalshift.core.study import Domain
 from modalshift.core.volume import Volume
 from modalshift.io.grids import onto
 from modalshift.io.label_maps import MAX_VALUE, is_speckled, voxel_counts
-from modalshift.io.label_sets import LabelSet
+from modalshift.io.label_set import Frames, LabelSet
 from modalshift.io.names import some
 from modalshift.io.scan import Regions, blaming
 
@@ -104,27 +104,22 @@ class LabelReader:
             self._notes[topic].update(items)
 
     def _read(
-        self, labels: LabelSet, content: Volume | Regions, grid: Geometry | None
+        self, labels: LabelSet, frames: Frames, grid: Geometry | None
     ) -> tuple[Geometry, list[Labels | None]]:
-        target = grid or content.geometry
+        grid = grid or next(frame.geometry for frame in frames if frame)
+        if len(frames) > 1 and self.kind != "prediction":
+            frames = [None if isinstance(f, Volume) and not f.array.any() else f for f in frames]
+        cropped = labels.format in ("nrrd", "dicom")
+        return grid, [self._labels(frame, grid, cropped) if frame else None for frame in frames]
 
-        def placed(classes: NDArray[np.uint8], known: tuple[bool, ...]) -> Labels:
-            cropped = labels.format in ("nrrd", "dicom")
-            moved = onto(classes, content.geometry, target, self.label_grid, cropped=cropped)
-            if not moved.any() and classes.any():
-                raise DataError("its labels lie wholly outside the image. Is it another scan's?")
-            return Labels(moved, known, self._partial)
-
+    def _labels(self, content: Volume | Regions, grid: Geometry, cropped: bool) -> Labels:
         if isinstance(content, Regions):
-            return target, [placed(*self._from_regions(content))]
-        self._check_values(content.array)
-        may_be_undrawn = content.array.ndim == 4 and self.kind != "prediction"
-        return target, [
-            None
-            if may_be_undrawn and not frame.array.any()
-            else placed(self._table[frame.array], self._known)
-            for frame in content.frames()
-        ]
+            classes, known = self._from_regions(content)
+        else:
+            self._check_values(content.array)
+            classes, known = self._table[content.array], self._known
+        moved = onto(classes, content.geometry, grid, self.label_grid, cropped=cropped)
+        return Labels(moved, known, self._partial)
 
     def _check_values(self, values: NDArray[np.uint16]) -> None:
         undeclared = [value for value in voxel_counts(values) if value not in self._declared]

@@ -35,7 +35,7 @@ _GEOMETRY_FIELDS = (
 
 
 @dataclass(frozen=True, eq=False)
-class _Header:
+class Header:
     """A file's header as stored, and the place in the patient that it was taken to mean."""
 
     stored: Any
@@ -67,7 +67,7 @@ def inspect(path: Path) -> Stored:
 def write(volume: Volume, path: Path, *, description: str = "") -> None:
     """Write unscaled values. From a NIfTI source, the geometry fields are kept and nothing else."""
     source = volume.header
-    if isinstance(source, _Header) and np.array_equal(source.affine, volume.affine):
+    if isinstance(source, Header) and np.array_equal(source.affine, volume.affine):
         header = type(source.stored)()
         header.set_data_shape(volume.array.shape)
         for name in _GEOMETRY_FIELDS:
@@ -112,7 +112,7 @@ def _read(path: Path) -> Volume:
     return Volume(array, header.affine, oriented=header.oriented, header=header)
 
 
-def _read_header(file: BufferedIOBase, path: Path) -> _Header:
+def _read_header(file: BufferedIOBase, path: Path) -> Header:
     block = file.read(nibabel.Nifti2Header.sizeof_hdr)
     if block[344:347] == b"n+1" and len(block) >= nibabel.Nifti1Header.sizeof_hdr:
         stored = nibabel.Nifti1Header(block[: nibabel.Nifti1Header.sizeof_hdr], check=False)
@@ -151,7 +151,7 @@ def _scaling(stored: Any) -> tuple[float, float] | None:
     return None if unscaled else (slope, intercept)
 
 
-def _read_voxels(file: BufferedIOBase, header: _Header) -> NDArray[Any]:
+def _read_voxels(file: BufferedIOBase, header: Header) -> NDArray[Any]:
     """Chunk by chunk, since nibabel would scale the whole volume in float64."""
     dtype, scaling = _voxel_type(header.stored), _scaling(header.stored)
     kept = np.float32 if scaling or dtype.kind == "f" else dtype.newbyteorder("=")
@@ -169,7 +169,7 @@ def _read_voxels(file: BufferedIOBase, header: _Header) -> NDArray[Any]:
     return voxels.reshape(header.shape, order="F")
 
 
-def _placed(stored: Any, shape: tuple[int, ...]) -> _Header:
+def _placed(stored: Any, shape: tuple[int, ...]) -> Header:
     """Choose among the sform, the qform and the bare voxel size."""
     steps = np.abs(stored["pixdim"][1:4]).astype(np.float64)
     steps[(np.array(shape[:3]) == 1) & ~(steps > 0)] = 1
@@ -192,7 +192,7 @@ def _placed(stored: Any, shape: tuple[int, ...]) -> _Header:
     unit = _MILLIMETRES_PER_UNIT.get(int(stored["xyzt_units"]) & 7, 1.0)
     if unit > 1 and np.linalg.norm(affine[:3, :3], axis=0).min() > 0.1:
         unit, doubt = 1.0, "its header says metres, which no scan's voxels could be; mm are assumed"
-    return _Header(stored, shape, np.diag([unit, unit, unit, 1]) @ affine, oriented, doubt)
+    return Header(stored, shape, np.diag([unit, unit, unit, 1]) @ affine, oriented, doubt)
 
 
 def _qform(stored: Any, steps: NDArray[np.float64]) -> NDArray[np.float64] | None:

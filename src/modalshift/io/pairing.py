@@ -38,6 +38,12 @@ class Pairing(Generic[A, B]):
     left_alone: list[A] = field(default_factory=list)
     right_alone: list[B] = field(default_factory=list)
 
+    def continue_with(self, rest: "Pairing[A, B]") -> None:
+        """Take in a pairing of the items that were alone here."""
+        self.pairs += rest.pairs
+        self.ambiguous += rest.ambiguous
+        self.left_alone, self.right_alone = rest.left_alone, rest.right_alone
+
     def ambiguities(self) -> list[str]:
         """A sentence for each ambiguous group."""
         return [
@@ -53,18 +59,19 @@ def pair_by_name(left: Sequence[A], right: Sequence[B]) -> Pairing[A, B]:
     Letter case, separators, leading zeros and words such as `image` or `gt` never count.
     """
     pairing = Pairing(left_alone=list(left), right_alone=list(right))
-    _apply(pairing, _whole, _whole)
+    pair_by_keys(pairing, _whole, _whole)
     for loosely in (_tails, _without_channel, _folders):
-        _apply(pairing, loosely, _whole)
-        _apply(pairing, _whole, loosely)
+        pair_by_keys(pairing, loosely, _whole)
+        pair_by_keys(pairing, _whole, loosely)
     return pairing
 
 
-def _apply(
+def pair_by_keys(
     pairing: Pairing[A, B],
-    left_keys: Callable[[Placed], Iterable[_Key]],
-    right_keys: Callable[[Placed], Iterable[_Key]],
+    left_keys: Callable[[A], Iterable[_Key]],
+    right_keys: Callable[[B], Iterable[_Key]],
 ) -> None:
+    """Move the items still alone that share a key into pairs, or into ambiguous groups."""
     if not pairing.left_alone or not pairing.right_alone:
         return
     lefts, rights = _index(pairing.left_alone, left_keys), _index(pairing.right_alone, right_keys)
@@ -93,7 +100,7 @@ def _one_to_one(left: list[A], right: list[B]) -> list[tuple[A, B]]:
     return same if len(same) == len(left) == len(right) else []
 
 
-def _index(items: list[A], keys: Callable[[Placed], Iterable[_Key]]) -> dict[_Key, list[A]]:
+def _index(items: list[A], keys: Callable[[A], Iterable[_Key]]) -> dict[_Key, list[A]]:
     index = defaultdict(list)
     for item in items:
         for key in set(keys(item)):

@@ -68,14 +68,7 @@ class Scan:
 
     def read(self, *, uneven_slices: UnevenSlices = "refuse") -> Volume:
         """The image, in its own integer type or else float32, with finite values only."""
-        volume = self.read_as_stored(uneven_slices=uneven_slices)
-        array = volume.array
-        if array.dtype.kind not in "iu":
-            with np.errstate(over="ignore"):
-                array = _filled(array.astype(np.float32, copy=False), self.source)
-        if (least := array.min()) == array.max():
-            raise DataError(f"{self.source}: every voxel is {least:g}, so it holds no image")
-        return volume.with_array(array)
+        return as_image(self.read_as_stored(uneven_slices=uneven_slices), self.source)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -127,6 +120,17 @@ def orientation_of(normal: NDArray[np.float64]) -> str:
     nearest = int(np.abs(normal).argmax())
     upright = abs(normal[nearest]) >= math.cos(math.radians(30))
     return ("sagittal", "coronal", "axial")[nearest] if upright else "oblique"
+
+
+def as_image(volume: Volume, source: str) -> Volume:
+    """Integers as they are, the rest as finite float32. Refuses a volume of one value."""
+    array = volume.array
+    if array.dtype.kind not in "iu":
+        with np.errstate(over="ignore"):
+            array = _filled(array.astype(np.float32, copy=False), source)
+    if (least := array.min()) == array.max():
+        raise DataError(f"{source}: every voxel is {least:g}, so it holds no image")
+    return volume.with_array(array)
 
 
 def _filled(array: NDArray[Any], source: str) -> NDArray[Any]:

@@ -48,4 +48,14 @@ def write_image(volume: Volume, path: Path, *, description: str = "") -> None:
 
 
 def _write_dicom(mask: Volume, structures: Structures, paths: list[Path], format: str) -> None:
-    raise DataError("todo")
+    if mask.header is None or isinstance(mask.header, nifti.Header):
+        raise DataError(
+            f"{format.upper()} is attached to a DICOM series, and this image is not DICOM. "
+            "Use --format nifti or --format nrrd."
+        )
+    from modalshift.io.dicom.rtstruct import write_rtstruct
+    from modalshift.io.dicom.seg import write_seg
+
+    write = write_seg if format == "seg" else write_rtstruct
+    for frame, path in enumerate(paths):
+        write(mask, structures, path, frame=frame if mask.array.ndim == 4 else None)

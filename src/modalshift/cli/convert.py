@@ -1,0 +1,51 @@
+"""`modalshift convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from modalshift.cli.scan import SeriesOption
+
+
+def convert(
+    input: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A scan, a label file, a folder or an export.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="IMAGE",
+            help="Put labels on this image's grid. An RTSTRUCT needs it, unless its series is in "
+            "INPUT too.",
+        ),
+    ] = None,
+    series: SeriesOption = None,
+    uneven_slices: Annotated[
+        str,
+        typer.Option(
+            metavar="refuse|resample",
+            help="What to do with a DICOM series that has gaps or uneven steps.",
+        ),
+    ] = "refuse",
+) -> None:
+    """Write each volume or label set as NIfTI.
+
+    Reads DICOM series, SEG, RTSTRUCT, NRRD, .seg.nrrd, MetaImage and NIfTI. Named regions become
+    one label map, or one mask each if any overlap. DIR/cases.csv says where each file came from
+    and which value is which region. No file is replaced. Other commands need no conversion first.
+
+    \b
+    Example:
+      modalshift convert export/ -o nifti
+      modalshift convert contours.dcm --like ct/ -o nifti
+    """
+    from modalshift.workflows.convert import convert as run
+
+    result = run(input, output, like=like, series=series, uneven_slices=uneven_slices)
+    for each in result.outputs:
+        regions = ", ".join(f"{value} = {name}" for name, value in each.regions)
+        print(f"{each.path}  ({regions})" if regions else each.path)
+    if result.failures:
+        raise typer.Exit(1)
