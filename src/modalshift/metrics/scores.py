@@ -26,12 +26,12 @@ class Score(NamedTuple):
     dice: float
     assd_mm: float
     hd95_mm: float
-    predicted_voxels: int
-    true_voxels: int
+    predicted_size: float
+    true_size: float
 
 
 def score_masks(predicted: Mask, true: Mask, steps: NDArray[np.float64]) -> Score:
-    """Score two masks of one shape, in 2D or 3D.
+    """Score two masks of one shape, in 2D or 3D. Their sizes come back in voxels.
 
     Args:
         steps: (3, axes of the masks); column n is the step along axis n, in millimetres.

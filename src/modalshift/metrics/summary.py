@@ -49,12 +49,12 @@ class Summary:
 
 
 def summarise(scores: Sequence[Score]) -> Summary:
-    scored = [each for each in scores if each.predicted_voxels or each.true_voxels]
-    found = [each for each in scored if each.predicted_voxels and each.true_voxels]
+    scored = [each for each in scores if each.predicted_size or each.true_size]
+    found = [each for each in scored if each.predicted_size and each.true_size]
     return Summary(
         scored=len(scored),
-        misses=sum(not each.predicted_voxels for each in scored),
-        false_alarms=sum(not each.true_voxels for each in scored),
+        misses=sum(not each.predicted_size for each in scored),
+        false_alarms=sum(not each.true_size for each in scored),
         dice=Spread.of(each.dice for each in scored),
         assd_mm=Spread.of(each.assd_mm for each in scored),
         hd95_mm=Spread.of(each.hd95_mm for each in scored),

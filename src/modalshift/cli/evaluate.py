@@ -1,0 +1,39 @@
+"""`modalshift evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+
+def evaluate(
+    predictions: Annotated[Path, Argument(help="A mask, or a folder of them.")],
+    truth: Annotated[Path, Argument(help="The labels to score against, named like the masks.")],
+    study: Annotated[Path | None, Option(help="The study that names the structures.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a row per case and structure here.")] = None,
+    per_slice: Annotated[bool, Option("--per-slice", help="Score each slice in 2D.")] = False,
+    domain: Annotated[
+        str | None, Option(help="Whose label values the truth has, where domains differ.")
+    ] = None,
+    images: Annotated[
+        Path | None, Option(help="The DICOM scans that SEG or RTSTRUCT files were drawn on.")
+    ] = None,
+) -> None:
+    """Score masks against true labels: Dice, ASSD and HD95.
+
+    Scores are in 3D and millimetres. Either side may be label maps, .seg.nrrd, folders of
+    masks, DICOM SEG or RTSTRUCT. Without --study, each label value or region name is a
+    structure. A truth with no prediction counts as missed, and the exit status is then 1.
+
+    \b
+      modalshift evaluate masks truth --study study.toml --csv scores.csv
+    """
+    from modalshift.reporting.score_table import score_table
+    from modalshift.workflows.evaluate import evaluate
+
+    result = evaluate(
+        predictions, truth, study=study, csv=csv, per_slice=per_slice, domain=domain, images=images
+    )
+    print(score_table(result))
+    if result.problems:
+        raise Exit(1)

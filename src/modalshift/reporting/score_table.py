@@ -1,0 +1,44 @@
+"""An evaluation as text."""
+
+from math import isinf, isnan
+
+from modalshift.metrics.evaluation import Evaluation
+from modalshift.metrics.summary import Spread
+
+
+def score_table(evaluation: Evaluation) -> str:
+    """A line per structure, with mean ± deviation, and the mean Dice below."""
+    unit = "slices" if any(row.slice is not None for row in evaluation.rows) else "cases"
+    lines = [["structure", unit, "Dice", "ASSD mm", "HD95 mm", "misses", "false alarms"]]
+    for name, each in evaluation.summaries.items():
+        lines.append(
+            [
+                name if name.isprintable() else repr(name),
+                str(each.scored),
+                _spread(each.dice, 3),
+                _distance(each.assd_mm, each.found_assd_mm),
+                _distance(each.hd95_mm, each.found_hd95_mm),
+                str(each.misses),
+                str(each.false_alarms),
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in lines
+    ]
+    text.append(f"\nmean Dice {_spread(Spread(evaluation.mean_dice, float('nan')), 4)}")
+    if any(isinf(each.assd_mm.mean) for each in evaluation.summaries.values()):
+        text.append(f"A miss or a false alarm is infinitely far. In brackets: the other {unit}.")
+    return "\n".join(text)
+
+
+def _distance(whole: Spread, found: Spread) -> str:
+    return f"inf ({_spread(found, 2)})" if isinf(whole.mean) else _spread(whole, 2)
+
+
+def _spread(spread: Spread, digits: int) -> str:
+    if isnan(spread.mean):
+        return "n/a"
+    deviation = "" if isnan(spread.deviation) else f" ± {spread.deviation:.{digits}f}"
+    return f"{spread.mean:.{digits}f}{deviation}"
