@@ -18,6 +18,7 @@ _HOMES = {
     "dataset": "workflows.dataset",
     "evaluate": "workflows.evaluate",
     "scan": "workflows.scan",
+    "init": "workflows.init",
 }
 __all__ = sorted(_HOMES)
 

@@ -9,6 +9,7 @@ from modalshift import __version__
 from modalshift.cli.convert import convert
 from modalshift.cli.dataset import dataset
 from modalshift.cli.evaluate import evaluate
+from modalshift.cli.init import init
 from modalshift.cli.scan import scan
 from modalshift.core.errors import ModalshiftError, describe_os_error
 
@@ -26,6 +27,7 @@ COMMANDS = [
     convert,
     dataset,
     evaluate,
+    init,
 ]
 for command in COMMANDS:
     app.command()(command)

@@ -1,6 +1,7 @@
 """Writing a study file that people go on to edit."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import tomlkit
 
 from modalshift.core.files import write_text
+from modalshift.io.names import printable
 
 
 def write_study(
@@ -26,7 +28,7 @@ def write_study(
 
     def fill(table: Any, entries: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
         for line in notes.get(keys, "").splitlines():
-            table.add(tomlkit.comment(_printable(line)))
+            table.add(tomlkit.comment(printable(line)))
         for key, value in entries.items():
             place = (*keys, key)
             if isinstance(value, Mapping) and len(place) <= _table_depth(place):
@@ -35,10 +37,15 @@ def write_study(
             elif value is not None:
                 table.add(key, _item(value, folder))
                 if place in notes:
-                    table.item(key).comment(_printable(notes[place]))
+                    table.item(key).comment(printable(notes[place]))
         return table
 
     write_text(path, tomlkit.dumps(fill(tomlkit.document(), content, ())))
+
+
+def slug(text: str) -> str:
+    """Text as the name of a domain or a structure: `T2 SPIR` is `t2_spir`."""
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")[:48]
 
 
 def _table_depth(place: tuple[str, ...]) -> int:
@@ -56,11 +63,6 @@ def _item(value: Any, folder: Path) -> Any:
 
 def _near(path: Path, folder: Path) -> str:
     """Relative within the parent of `folder`, so that the two can move together."""
-    if path.is_relative_to(folder.parent):
+    if path.is_relative_to(folder.parent if len(folder.parts) > 2 else folder):
         path = Path(os.path.relpath(path, folder))
     return path.as_posix()
-
-
-def _printable(text: str) -> str:
-    """Notes quote users' text, where a line break would end the comment."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)

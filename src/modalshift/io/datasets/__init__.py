@@ -1,0 +1,1 @@
+"""Public data sets, read in the layouts that they are published in."""
