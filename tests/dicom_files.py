@@ -1,7 +1,11 @@
 """Writes DICOM series for tests, with pydicom alone and none of the code under test."""
 
+import io
+import struct
+
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate
 from pydicom.valuerep import format_number_as_ds
 
 PATIENT_NAME = "Secret^Person"
@@ -162,3 +166,37 @@ def write_enhanced(path, array, affine=None, *, syntax=uid.ExplicitVRLittleEndia
     """Write one enhanced multi-frame file. Takes the options of `series_datasets`."""
     affine = axial_affine() if affine is None else affine
     return save(enhanced_dataset(series_datasets(array, affine, **options)), path, syntax=syntax)
+
+
+def lossless_jpeg(values, precision=16):
+    """(rows, columns) as ITU-T T.81 process 14 with predictor 1, and five bits to every code."""
+    values = values.astype(np.int64) % (1 << precision)
+    predicted = np.roll(values, 1, axis=1)
+    predicted[:, 0] = [1 << (precision - 1), *values[:-1, 0]]
+    bits = ""
+    for difference in ((values - predicted + 32767) % 65536 - 32767).ravel().tolist():
+        size = abs(difference).bit_length()
+        extra = f"{(difference - (difference < 0)) % (1 << size):0{size}b}" if 0 < size < 16 else ""
+        bits += f"{size:05b}{extra}"
+    bits += "1" * (-len(bits) % 8)
+    coded = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+    frame = struct.pack(">HHBHH4B", 0xFFC3, 11, precision, *values.shape, 1, 1, 0x11, 0)
+    table = b"\xff\xc4\0\x24\0" + bytes([0] * 4 + [17] + [0] * 11) + bytes(range(17))
+    return b"\xff\xd8" + frame + table + b"\xff\xda\0\x08\1\1\0\1\0\0" + coded + b"\xff\xd9"
+
+
+def jpeg_2000(values):
+    """(rows, columns) of uint16, without loss."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(values)).save(file, "JPEG2000", no_jp2=True)
+    return file.getvalue()
+
+
+def set_frames(data, frames):
+    """Replace a dataset's pixels by frames that are already compressed."""
+    data.PixelData = encapsulate(frames)
+    data["PixelData"].VR = "OB"
+    data["PixelData"].is_undefined_length = True
+    return data

@@ -1,4 +1,4 @@
-"""What SEG and RTSTRUCT output share: the source's slices, and a header that attaches to its study."""
+"""What SEG and RTSTRUCT output share: the source's slices, and a header in its study."""
 
 import logging
 import re
@@ -79,7 +79,7 @@ class Source:
             raise DataError("SEG and RTSTRUCT attach to a DICOM series, and this image is not one")
         if not stack.geometry.matches(mask.geometry):
             raise DataError("the mask is not on the grid of its DICOM series")
-        if stack.frames > 1 and frame is None or not 0 <= (frame or 0) < stack.frames:
+        if (stack.frames > 1 and frame is None) or not 0 <= (frame or 0) < stack.frames:
             raise DataError(f"a file holds one time point: choose from 0 to {stack.frames - 1}")
         self.stack, self.identity = stack, Identity(stack)
         self._frame = frame or 0

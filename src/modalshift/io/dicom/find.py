@@ -1,58 +1,37 @@
 """What a heap of files holds in DICOM, from headers alone."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydicom.uid import UID
 
 from modalshift.core.errors import DataError
-from modalshift.core.volume import Volume
 from modalshift.io.dicom import contours, slices
+from modalshift.io.dicom.breath_holds import join_breath_holds
 from modalshift.io.dicom.contours import ContourFile, contour_format
 from modalshift.io.dicom.grouping import series_key, stacks_of
-from modalshift.io.dicom.parsing import PREAMBLE, Parsed, damaged, guarded, parse
+from modalshift.io.dicom.parsing import Parsed, damaged, guarded, parse
 from modalshift.io.dicom.pixels import Pixels
-from modalshift.io.dicom.reading import read_stack
-from modalshift.io.dicom.slices import (
-    Series,
-    Slice,
-    Unplaced,
-    series_of,
-    short_hash,
-    slices_of,
-)
+from modalshift.io.dicom.scans import Fault, failed_scan, scan_of
+from modalshift.io.dicom.slices import Slice, Unplaced, series_of, slices_of
 from modalshift.io.dicom.stack import Stack
-from modalshift.io.scan import Scan, UnevenSlices, check_size, orientation_of
+from modalshift.io.scan import Scan
 
 _KEYWORDS = slices.KEYWORDS + contours.KEYWORDS
 _SCOUTS = {"LOCALIZER", "SCOUT", "TOPOGRAM"}
 _VOLUMETRIC = {"CT", "MR", "PT", "NM"}
-_RESAMPLE = (
-    'Add the missing files, or resample from the true positions with uneven_slices = "resample".'
-)
 
 
 @dataclass(frozen=True)
 class DicomFindings:
-    """`skipped` holds a file or a series, and why it is neither a scan nor contours."""
+    """`skipped` holds each file that was left out, and why."""
 
     scans: list[Scan] = field(default_factory=list)
     contours: list[ContourFile] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Fault:
-    """An image file that cannot be used, with as much of its identity as could be read."""
-
-    path: Path
-    message: str
-    series: Series | None = None
-    instance: str = ""
 
 
 def find_dicom(files: Iterable[Path]) -> DicomFindings:
@@ -65,118 +44,125 @@ def find_dicom(files: Iterable[Path]) -> DicomFindings:
 
 class _Survey:
     def __init__(self) -> None:
-        self._found = DicomFindings()
         self._slices: list[Slice] = []
-        self._faults: list[_Fault] = []
-        self._stubs: list[Path] = []
+        self._contours: list[ContourFile] = []
+        self._skipped: dict[str, str] = {}
+        self._faults: list[Fault] = []
+        self._not_dicom: list[Path] = []
 
-    def _skip(self, what: object, reason: str) -> None:
-        self._found.skipped.append((str(what), reason))
+    def _skip(self, path: Path, reason: str) -> None:
+        self._skipped.setdefault(str(path), reason)
 
     def add(self, path: Path) -> None:
         try:
             with guarded(path):
-                if parsed := parse(path, _KEYWORDS):
-                    self._sort(path, parsed)
-                elif path.stat().st_size < PREAMBLE:
-                    self._stubs.append(path)
+                if (parsed := parse(path, _KEYWORDS)) is None:
+                    self._not_dicom.append(path)
+                elif format := contour_format(parsed):
+                    self._contours.append(ContourFile.of(path, format, parsed))
+                elif reason := _why_no_scan(parsed):
+                    self._skip(path, reason)
+                elif fault := self._add_image(path, parsed):
+                    tags = parsed.tags
+                    known = tags.text("SeriesInstanceUID") or "Rows" in tags
+                    series = series_of(tags) if known else None
+                    self._faults.append(Fault(path, fault, series, tags.text("SOPInstanceUID")))
         except DataError as error:
-            self._faults.append(_Fault(path, str(error)))
+            self._faults.append(Fault(path, str(error)))
 
-    def _sort(self, path: Path, parsed: Parsed) -> None:
+    def _add_image(self, path: Path, parsed: Parsed) -> str | None:
+        """What is wrong with the file, if anything."""
         tags = parsed.tags
-        kind = UID(parsed.sop_class).name
-        if format := contour_format(parsed):
-            self._found.contours.append(ContourFile.of(path, format, parsed))
-        elif _SCOUTS.intersection(tags.text("ImageType").upper().split("\\")):
-            self._skip(path, "a localizer")
-        elif tags.text("Modality") in ("RTDOSE", "RTIMAGE"):
-            self._skip(path, f"not a scan ({tags.text('Modality')})")
-        elif (
-            parsed.pixels is None and "Image Storage" not in kind and (kind or not parsed.cut_short)
-        ):
-            self._skip(path, f"not an image ({kind})" if " " in kind else "not an image")
-        elif tags.number("SamplesPerPixel") > 1 or "COLOR" in tags.text(
-            "PhotometricInterpretation"
-        ):
-            self._skip(path, "a colour picture")
-        else:
-            self._add_image(path, parsed)
-
-    def _add_image(self, path: Path, parsed: Parsed) -> None:
-        tags = parsed.tags
+        if parsed.cut_short or parsed.pixels is None:
+            return str(damaged(path))
+        pixels = Pixels.of(tags, parsed.pixels)
+        if problem := pixels.problem:
+            return problem
+        if "MOSAIC" in tags.text("ImageType"):
+            return f"{path} is a mosaic of slices. Convert it to NIfTI with dcm2niix."
         try:
-            if parsed.cut_short or parsed.pixels is None:
-                raise damaged(path)
-            pixels = Pixels.of(tags, parsed.pixels)
-            if problem := pixels.problem:
-                raise DataError(problem)
-            if "MOSAIC" in tags.text("ImageType"):
-                raise DataError(f"{path} is a mosaic of slices. Convert it to NIfTI with dcm2niix.")
-            self._slices += slices_of(tags, parsed.sop_class, pixels)
-            return
+            found = slices_of(tags, parsed.sop_class, pixels)
         except Unplaced as error:
-            capture = "Secondary Capture" in UID(parsed.sop_class).name
-            if capture or tags.text("Modality") not in _VOLUMETRIC:
-                return self._skip(path, f"a picture that {error}")
-            message = f"{path} {error}. Export the series again."
-        except DataError as error:
-            message = str(error)
-        series = series_of(tags)
-        known = series.uid or "Rows" in tags
-        self._faults.append(
-            _Fault(path, message, series if known else None, tags.text("SOPInstanceUID"))
-        )
+            if not _is_picture(parsed):
+                return f"{path} {error}. Export the series again."
+            self._skip(path, f"a picture that {error}")
+            return None
+        if "ModalityLUTSequence" in tags and "RescaleSlope" not in tags:
+            return f"{path} gives its values by a look-up table. Convert it to NIfTI first."
+        self._slices += found
+        return None
 
     def findings(self) -> DicomFindings:
-        stacks = stacks_of(self._slices, self._skip)
+        stacks = join_breath_holds(stacks_of(self._slices, self._skip), self._skip)
         blamed, orphans = self._blame(stacks)
-        names: Counter[str] = Counter()
+        scans = [scan_of(stack, blamed.get(stack)) for stack in sorted(stacks, key=_listing_order)]
+        scans += map(failed_scan, orphans)
+        taken: Counter[str] = Counter()
+        for n, scan in enumerate(scans):
+            taken[scan.name] += 1
+            if taken[scan.name] > 1:
+                scans[n] = replace(scan, name=f"{scan.name}-{taken[scan.name]}")
+        return DicomFindings(scans, self._contours, list(self._skipped.items()))
 
-        def unique(name: str) -> str:
-            names[name] += 1
-            return name if names[name] == 1 else f"{name}-{names[name]}"
-
-        for stack in sorted(stacks, key=_listing_order):
-            self._found.scans.append(
-                _scan(
-                    stack, unique(_name(stack.first.series, stack.fingerprint)), blamed.get(stack)
-                )
-            )
-        for faults in orphans:
-            self._found.scans.append(_failed_scan(faults, unique(_orphan_name(faults[0]))))
-        self._found.skipped[:] = dict.fromkeys(self._found.skipped)
-        return self._found
-
-    def _blame(self, stacks: list[Stack]) -> tuple[dict[Stack, str], list[list[_Fault]]]:
+    def _blame(self, stacks: list[Stack]) -> tuple[dict[Stack, str], list[list[Fault]]]:
         """The stacks that faulty files may belong to, and the faults that belong to none.
 
-        A file that ends before it names its series is matched by its folder and its name.
+        A file that ends before it names its series, or even says that it is DICOM, is matched by
+        its folder and the pattern of its name.
         """
-        if not self._faults and not self._stubs:
+        if not self._faults and not self._not_dicom:
             return {}, []
         owners: dict[Hashable, set[Stack]] = defaultdict(set)
+        sound: dict[str, set[Path]] = defaultdict(set)
         for stack in stacks:
             for each in stack:
                 folder = each.path.parent
+                sound[each.sop_instance].add(each.path)
                 for key in (series_key(each.series, folder), _name_pattern(each.path), folder):
                     owners[key].add(stack)
-        sound = Counter(each.sop_instance for each in self._slices if not each.frame)
-        stubs = [path for path in self._stubs if _name_pattern(path) in owners]
+        stubs = [path for path in self._not_dicom if _name_pattern(path) in owners]
         blamed: dict[Stack, str] = {}
-        orphans: dict[Hashable, list[_Fault]] = defaultdict(list)
-        for fault in self._faults + [_Fault(path, str(damaged(path))) for path in stubs]:
+        orphans: dict[Hashable, list[Fault]] = defaultdict(list)
+        for fault in self._faults + [Fault(path, str(damaged(path))) for path in stubs]:
             folder = fault.path.parent
-            if fault.instance and sound[fault.instance] == 1:
-                self._skip(fault.path, "a damaged copy of a sound file")
+            if fault.instance and len(sound[fault.instance]) == 1:
+                self._skip(fault.path, f"a damaged copy of {min(sound[fault.instance])}")
                 continue
             key = series_key(fault.series, folder) if fault.series else _name_pattern(fault.path)
-            suspects = owners.get(key) or (None if fault.series else owners.get(folder))
-            if suspects:
-                blamed.update({stack: fault.message for stack in suspects if stack not in blamed})
-            else:
+            if not fault.series and key not in owners and folder in owners:
+                key = folder
+            if key not in owners:
                 orphans[key].append(fault)
+            while owners.get(key):
+                blamed.setdefault(owners[key].pop(), fault.message)
         return blamed, list(orphans.values())
+
+
+def _why_no_scan(parsed: Parsed) -> str | None:
+    tags = parsed.tags
+    if _SCOUTS.intersection(tags.text("ImageType").upper().split("\\")):
+        return "a localizer"
+    if tags.text("Modality") in ("RTDOSE", "RTIMAGE"):
+        return f"not a scan ({tags.text('Modality')})"
+    if tags.number("SamplesPerPixel") > 1 or "COLOR" in tags.text("PhotometricInterpretation"):
+        return "a colour picture"
+    kind = UID(parsed.sop_class).name
+    if parsed.pixels or "Image Storage" in kind:
+        return None
+    if "Storage" in kind:
+        return f"not an image ({kind})"
+    # With no known class, only a file that holds an image's tags or breaks off can be one.
+    return None if parsed.cut_short or "PixelSpacing" in tags else "not an image"
+
+
+def _is_picture(parsed: Parsed) -> bool:
+    """Whether it may well have no place in the patient, as a screen shot or a radiograph."""
+    tags = parsed.tags
+    if tags.text("Modality") not in _VOLUMETRIC:
+        return True
+    secondary = "SECONDARY" in tags.text("ImageType") and "ImagePositionPatient" not in tags
+    captured = "Secondary Capture" in UID(parsed.sop_class).name
+    return captured or (secondary and tags.number("NumberOfFrames") < 2)
 
 
 def _name_pattern(path: Path) -> Hashable:
@@ -186,92 +172,3 @@ def _name_pattern(path: Path) -> Hashable:
 def _listing_order(stack: Stack) -> tuple[object, ...]:
     first = stack.first
     return str(first.path.parent), first.series.number or 0, first.contrast, str(first.path)
-
-
-def _name(series: Series, fingerprint: str) -> str:
-    """Such as `mr-s401-3fa92c1e`. Free text is left out, since it may name the patient."""
-    modality = series.modality.lower() if re.fullmatch("[A-Z]{1,8}", series.modality) else "dicom"
-    number = "" if series.number is None else f"-s{abs(series.number)}"
-    return f"{modality}{number}-{fingerprint[:8]}"
-
-
-def _orphan_name(fault: _Fault) -> str:
-    series = fault.series or Series("", "", "", "", "", None, "")
-    return _name(series, short_hash(series.uid or fault.path.name))
-
-
-def _place(files: tuple[Path, ...], series: Series | None) -> str:
-    if len(files) == 1:
-        return str(files[0])
-    try:
-        folder = os.path.commonpath({path.parent for path in files}) or "."
-    except ValueError:
-        folder = str(files[0].parent)
-    return (
-        folder if series is None or series.number is None else f"{folder} (series {series.number})"
-    )
-
-
-def _patient(series: Series | None, fallback: str) -> str:
-    if series is None:
-        return fallback
-    return series.patient or short_hash(series.study or series.frame_of_reference or fallback)
-
-
-def _scan(stack: Stack, name: str, fault: str | None) -> Scan:
-    first, geometry = stack.first, stack.geometry
-    files = tuple(dict.fromkeys(each.path for each in stack))
-    fault = fault or stack.problem
-    try:
-        check_size((*geometry.shape, stack.frames))
-    except DataError as error:
-        fault = str(error)
-    problem = fault or (stack.unevenness and f"{stack.unevenness}. {_RESAMPLE}")
-
-    def load(uneven_slices: UnevenSlices) -> Volume:
-        if fault or (problem and uneven_slices != "resample"):
-            raise DataError(problem)
-        return read_stack(stack)
-
-    x, y, z = map(float, geometry.spacing)
-    return Scan(
-        name=name,
-        files=files,
-        source=_place(files, first.series),
-        patient=_patient(first.series, name),
-        format="dicom",
-        load=load,
-        modality=first.series.modality or None,
-        description=first.series.description,
-        image_type=tuple(filter(None, first.contrast.image_type.split("\\"))),
-        orientation=orientation_of(first.plane.normal),
-        echo_time=first.contrast.echo_time or None,
-        number=first.series.number,
-        shape=(*geometry.shape[:2], len(stack.places)),
-        spacing=(x, y, z),
-        frames=stack.frames,
-        problem=problem,
-        details=stack,
-    )
-
-
-def _failed_scan(faults: list[_Fault], name: str) -> Scan:
-    """A series of which no file can be used. It is listed, so that it fails instead of vanishing."""
-    series, problem = faults[0].series, faults[0].message
-    files = tuple(fault.path for fault in faults)
-
-    def load(uneven_slices: UnevenSlices) -> Volume:
-        raise DataError(problem)
-
-    return Scan(
-        name=name,
-        files=files,
-        source=_place(files, series),
-        patient=_patient(series, name),
-        format="dicom",
-        load=load,
-        modality=(series.modality or None) if series else None,
-        description=series.description if series else "",
-        number=series.number if series else None,
-        problem=problem,
-    )

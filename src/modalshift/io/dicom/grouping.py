@@ -4,14 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
 
 from modalshift.io.dicom.slices import Plane, Series, Slice
 from modalshift.io.dicom.stack import SAME_PLACE, Stack
 
 T = TypeVar("T")
-Skip = Callable[[str, str], None]
+Skip = Callable[[Path, str], None]
+
+_LOCALIZER = re.compile(r"(?<![a-z])(locali[sz]er|scout|survey|topogram|loc)(?![a-z])", re.I)
 
 
 def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -30,19 +34,36 @@ def stacks_of(slices: Iterable[Slice], skip: Skip) -> list[Stack]:
     """`skip` is told of each file that is left out, and why."""
     stacks = []
     for series in group_by(slices, lambda s: series_key(s.series, s.series.uid or s.path.parent)):
-        views = [stack for view in _views(series) for stack in _contrasts(view, skip)]
-        deepest = max(views, key=lambda stack: len(stack.places))
-        for stack in views:
+        views = by_grid(series, lambda each: each)
+        found = [stack for view in views for stack in _contrasts(view, skip)]
+        deepest = max(found, key=lambda stack: len(stack.places))
+        if reason := _why_no_volume(found, deepest):
+            for each in series:
+                skip(each.path, reason)
+            continue
+        for stack in found:
             if len(deepest.places) > 2 and _is_reference_image(stack, deepest):
-                skip(str(stack.first.path), "a reference image that lies across its series")
+                skip(stack.first.path, "a reference image that lies across its series")
             else:
-                stacks.append(replace(stack, shares_series=len(views) > 1))
-    return _joined_across_series(stacks, skip)
+                stacks.append(replace(stack, shares_series=len(found) > 1))
+    return stacks
+
+
+def _why_no_volume(series: list[Stack], deepest: Stack) -> str | None:
+    """MR localizers seldom say so in their image type, so their shape and their name count too."""
+    if deepest.frames > 1 or len(deepest.places) > 20:
+        return None
+    normals = np.array([stack.first.plane.normal for stack in series])
+    three_planes = (np.abs(normals).max(axis=0) > 0.99).all()
+    if three_planes or _LOCALIZER.search(deepest.first.series.description):
+        return "a localizer"
+    turning = len(deepest.places) == 1 and len(np.unique(normals.round(2), axis=0)) > 8
+    return "one of a series of projections" if turning else None
 
 
 def _is_reference_image(stack: Stack, main: Stack) -> bool:
     alone = len(stack.places) == stack.frames == 1
-    return alone and abs(stack.first.plane.normal @ main.first.plane.normal) < 0.9
+    return alone and abs(float(stack.first.plane.normal @ main.first.plane.normal)) < 0.9
 
 
 def _alike(one: Plane, other: Plane) -> bool:
@@ -51,28 +72,21 @@ def _alike(one: Plane, other: Plane) -> bool:
     return all(abs(a - b) < 1e-3 for a, b in pairs)
 
 
-def _by_grid(items: Iterable[T], slice_of: Callable[[T], Slice]) -> Iterator[list[T]]:
+def by_grid(items: Iterable[T], slice_of: Callable[[T], Slice]) -> Iterator[list[T]]:
     def size(item: T) -> Hashable:
         return slice_of(item).pixels.rows, slice_of(item).pixels.columns
 
     for same_size in group_by(items, size):
         groups: list[list[T]] = []
+        equal = group_by(same_size, lambda item: slice_of(item).plane)
         # Sorting brings near-equal planes together, so each is compared with only a few.
-        for same in sorted(
-            group_by(same_size, lambda item: slice_of(item).plane),
-            key=lambda same: slice_of(same[0]).plane,
-        ):
-            plane = slice_of(same[0]).plane
+        for plane, same in sorted((slice_of(same[0]).plane, same) for same in equal):
             near = (group for group in groups[-32:] if _alike(slice_of(group[0]).plane, plane))
             if group := next(near, None):
                 group += same
             else:
                 groups.append(same)
         yield from groups
-
-
-def _views(series: list[Slice]) -> Iterator[list[Slice]]:
-    return _by_grid(series, lambda each: each)
 
 
 def _contrasts(view: list[Slice], skip: Skip) -> list[Stack]:
@@ -142,68 +156,23 @@ _SPLITS: tuple[tuple[Callable[[Slice], Hashable], Callable[[Stack, list[Stack]],
 
 
 def _without_copies(stack: Stack, skip: Skip) -> Stack:
-    places = []
-    for place in stack.places:
-        kept: list[Slice] = []
+    def originals(place: tuple[Slice, ...]) -> Iterator[Slice]:
         for twins in group_by(place, lambda each: (each.contrast, each.time)):
-            # Compression changes the bytes, so only the UID can vouch for a transcoded copy.
-            seen: dict[Hashable, Slice] = {}
+            seen: dict[bytes, Slice] = {}
             for each in twins:
-                original = seen.setdefault(each.pixels.sample() if twins[1:] else b"", each)
-                if original is each and not _is_transcoded(each, twins[0]):
-                    kept.append(each)
+                if _is_transcoded(each, twins[0]):
+                    original = twins[0]
                 else:
-                    skip(
-                        str(each.path),
-                        f"a copy of {(twins[0] if original is each else original).path}",
-                    )
-        places.append(tuple(kept))
-    return Stack(tuple(places))
+                    original = seen.setdefault(each.pixels.sample() if twins[1:] else b"", each)
+                if original is each:
+                    yield each
+                else:
+                    skip(each.path, f"a copy of {original.path}")
+
+    return Stack(tuple(tuple(originals(place)) for place in stack.places))
 
 
 def _is_transcoded(one: Slice, other: Slice) -> bool:
+    """Compression changes the bytes, so only the UID can vouch for such a copy."""
     named_alike = one.sop_instance == other.sop_instance != ""
     return named_alike and one.pixels.data.syntax != other.pixels.data.syntax
-
-
-def _joined_across_series(stacks: list[Stack], skip: Skip) -> list[Stack]:
-    """Cardiac MR often stores each breath-hold of a stack as a series of its own."""
-
-    def is_piece(stack: Stack) -> bool:
-        series = stack.first.series
-        cine = stack.frames > 1 and any(each.time.trigger for each in stack.places[0])
-        return series.modality == "MR" and bool(series.study) and (cine or len(stack.places) == 1)
-
-    def protocol(stack: Stack) -> Hashable:
-        series, contrast = stack.first.series, stack.first.contrast
-        words = re.sub(r"\d+", "", series.description)
-        owner = series.patient, series.study, series.frame_of_reference
-        return owner, words, stack.frames > 1, contrast.image_type, contrast.echo
-
-    joined = [stack for stack in stacks if not is_piece(stack)]
-    for same_protocol in group_by(filter(is_piece, stacks), protocol):
-        for pieces in _by_grid(same_protocol, lambda stack: stack.first):
-            joined += _joined(pieces, skip)
-    return joined
-
-
-def _joined(pieces: list[Stack], skip: Skip) -> list[Stack]:
-    if len({piece.first.series for piece in pieces}) < max(len(pieces), 2):
-        return pieces
-    whole = Stack.of(list(chain.from_iterable(pieces)))
-    if any(len(piece.places) > 1 for piece in pieces):
-        apart = not _share_a_place(whole, pieces) and not whole.unevenness and not whole.problem
-        return [whole] if apart else pieces
-    if len(whole.places) < (2 if pieces[0].frames > 1 else 3):
-        return pieces
-    places = []
-    for place in whole.places:
-        # A slice is repeated because the first try was spoilt.
-        *earlier, last = sorted(
-            group_by(place, lambda s: s.series), key=lambda t: t[0].series.number or 0
-        )
-        for spoilt in earlier:
-            where = f"series {spoilt[0].series.number} in {spoilt[0].path.parent}"
-            skip(where, f"its slice was taken again in series {last[0].series.number}")
-        places.append(tuple(last))
-    return [Stack(tuple(places))]

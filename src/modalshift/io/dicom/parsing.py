@@ -16,20 +16,23 @@ from pydicom import Dataset
 from pydicom.datadict import DicomDictionary, keyword_dict
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.filereader import read_dataset
+from pydicom.tag import BaseTag
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
 
 from modalshift.core.errors import DataError
 
 # A few deflated bytes can stand for gigabytes, so what they may unpack to is limited.
-MAX_INFLATED_HEADER = 128 << 20
+MAX_INFLATED_HEADER = 32 << 20
 MAX_INFLATED_ITEMS = 500_000
 # Real headers have a few hundred elements outside sequences; a run of zeros parses as millions.
 MAX_ELEMENTS = 20_000
 
-PREAMBLE = 132
+_PREAMBLE = 132
 UNDEFINED_LENGTH = 0xFFFFFFFF
 FLOAT_PIXELS = {0x7FE00008: "f4", 0x7FE00009: "f8"}
 _PIXEL_TAGS = {*FLOAT_PIXELS, 0x7FE00010}
+# GE tells magnitude, phase, real and imaginary images apart by a private tag alone.
+_TAGS = keyword_dict | {"GEImageComponent": 0x0043102F}
 _ITEM = b"\xfe\xff\x00\xe0"
 _END_OF_ITEMS = b"\xfe\xff\xdd\xe0"
 
@@ -46,17 +49,17 @@ class Tags:
         self._elements = {int(element.tag): element for element in dataset.values()}
 
     def __contains__(self, keyword: str) -> bool:
-        return keyword_dict[keyword] in self._elements
+        return _TAGS[keyword] in self._elements
 
     def text(self, keyword: str) -> str:
         """Several values are joined by backslashes, as in the file."""
-        tag = keyword_dict[keyword]
+        tag = _TAGS[keyword]
         element = self._elements.get(tag)
         if element is None or element.value is None:
             return ""
         if not isinstance(element, RawDataElement):
             return _joined(element.value)
-        if DicomDictionary[tag][0] in ("CS", "DS", "IS", "TM", "UI"):
+        if DicomDictionary.get(tag, "?")[0] in ("CS", "DS", "IS", "TM", "UI"):
             return element.value.decode("latin-1").strip("\0 ")
         known = self.dataset.original_character_set
         encodings = (known,) if isinstance(known, str) else tuple(known)
@@ -75,7 +78,7 @@ class Tags:
         return values[0] if values else default
 
     def items(self, keyword: str) -> list["Tags"]:
-        return [Tags(item) for item in self.dataset[keyword]] if keyword in self else []
+        return [Tags(item) for item in self.dataset[keyword].value] if keyword in self else []
 
     def item(self, keyword: str) -> "Tags | None":
         """The first item of a sequence."""
@@ -83,8 +86,8 @@ class Tags:
 
 
 @lru_cache(maxsize=1024)
-def _decoded(tag: Any, vr: Any, value: bytes, little: bool, encodings: tuple[str, ...]) -> str:
-    raw = RawDataElement(tag, vr, len(value), value, 0, vr is None, little)
+def _decoded(tag: int, vr: Any, value: bytes, little: bool, encodings: tuple[str, ...]) -> str:
+    raw = RawDataElement(BaseTag(tag), vr, len(value), value, 0, vr is None, little)
     try:
         return _joined(convert_raw_data_element(raw, encoding=list(encodings)).value)
     except Exception:
@@ -162,11 +165,11 @@ def damaged(path: Path) -> DataError:
 def parse(path: Path, keywords: tuple[str, ...] | None = None) -> Parsed | None:
     """The header, or only its `keywords`; None where the file is not DICOM. Use under `guarded`."""
     with path.open("rb") as file:
-        start = _start_of_tags(file.read(PREAMBLE))
+        start = _start_of_tags(file.read(_PREAMBLE))
         if start is None:
             return None
         file.seek(start)
-        meta = Tags(read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2))
+        meta = _read_meta(file)
         syntax = meta.text("TransferSyntaxUID")
         stream: BinaryIO = file
         deflated_from = file.tell() if syntax == DeflatedExplicitVRLittleEndian else None
@@ -174,7 +177,7 @@ def parse(path: Path, keywords: tuple[str, ...] | None = None) -> Parsed | None:
             stream = _inflated_header(file)
         tags, watch = _read_tags(stream, syntax, keywords)
         sop_class = tags.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID")
-        if not start and not sop_class and "Modality" not in tags:
+        if not start and not sop_class.startswith("1.") and not tags.text("Modality").isalpha():
             return None
         if watch.tag not in _PIXEL_TAGS:
             if deflated_from is not None and watch.size >= MAX_INFLATED_HEADER:
@@ -193,6 +196,15 @@ def parse_whole(path: Path) -> Parsed:
     if parsed is None or parsed.cut_short:
         raise damaged(path)
     return parsed
+
+
+def _read_meta(file: BinaryIO) -> Tags:
+    try:
+        return Tags(read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2))
+    except Exception:
+        # Nothing after it can be trusted, so the file reads as one that ends here.
+        file.seek(0, io.SEEK_END)
+        return Tags(Dataset())
 
 
 def _read_tags(
@@ -237,17 +249,17 @@ class _Watch:
 
 def _start_of_tags(head: bytes) -> int | None:
     if head[128:] == b"DICM":
-        return PREAMBLE
+        return _PREAMBLE
     if head[:4] == b"DICM":
         return 4
     # Without a preamble a file opens with one of the first few elements of group 2 or 8.
-    bare = len(head) == PREAMBLE and head[:2] in (b"\2\0", b"\x08\0") and head[3] == 0
+    bare = len(head) == _PREAMBLE and head[:2] in (b"\2\0", b"\x08\0") and head[3] == 0
     return 0 if bare else None
 
 
 @cache
 def _tag_numbers(keywords: tuple[str, ...]) -> list[Any]:
-    return [keyword_dict[keyword] for keyword in keywords]
+    return [_TAGS[keyword] for keyword in keywords]
 
 
 def _fragments_end(stream: BinaryIO, start: int) -> bool:

@@ -8,35 +8,19 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
-from pydicom.encaps import encapsulate, generate_frames
+from pydicom.encaps import generate_frames
 
 from modalshift.core.errors import DataError
-from modalshift.io.dicom.codestreams import check_jpeg, check_jpeg_2000
+from modalshift.io.dicom.decoding import PLUGINS, decode
 from modalshift.io.dicom.parsing import FLOAT_PIXELS, UNDEFINED_LENGTH, PixelData, Tags, guarded
 
 # A compressed frame of a few bytes can declare any size. No scanner's slice comes near this.
 MAX_SIDE = 8192
 MAX_INFLATED_PIXELS = 2 << 30
 
-# GDCM ends the process on some corrupt frames, so it gets only what nothing else here decodes.
-_PLUGINS = {
-    uid.RLELossless: "pydicom",
-    uid.JPEGBaseline8Bit: "pillow",
-    uid.JPEGExtended12Bit: "pillow",
-    uid.JPEGLossless: "gdcm",
-    uid.JPEGLosslessSV1: "gdcm",
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pillow"),
-}
-
 KEYWORDS = (
-    "Rows",
-    "Columns",
-    "NumberOfFrames",
-    "BitsAllocated",
-    "BitsStored",
-    "PixelRepresentation",
-)
+    "Rows", "Columns", "NumberOfFrames", "BitsAllocated", "BitsStored", "PixelRepresentation",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +49,8 @@ class Pixels:
         )
 
     @property
-    def bytes(self) -> int:
-        """Their size without compression."""
+    def size(self) -> int:
+        """In bytes, without compression."""
         return -(-self.rows * self.columns * self.frames * self.bits // 8)
 
     @property
@@ -80,10 +64,10 @@ class Pixels:
             return f"{declares} of {self.bits} bits, which DICOM does not allow"
         if self.data.length == UNDEFINED_LENGTH:
             remedy = "Export the series uncompressed."
-            return None if syntax in _PLUGINS else f"{path}: cannot decode {syntax.name}. {remedy}"
-        if self.bytes > self.data.length:
+            return None if syntax in PLUGINS else f"{path}: cannot decode {syntax.name}. {remedy}"
+        if self.size > self.data.length:
             return f"{declares}, but holds fewer. Copy it again, or remove it."
-        if self.data.deflated_from is not None and self.bytes > MAX_INFLATED_PIXELS:
+        if self.data.deflated_from is not None and self.size > MAX_INFLATED_PIXELS:
             return f"{declares}; the limit for a deflated file is {MAX_INFLATED_PIXELS >> 30} GB"
         return None
 
@@ -91,20 +75,30 @@ class Pixels:
         """Each wanted frame's index and its values, (rows, columns), in the file's order."""
         if problem := self.problem:
             raise DataError(problem)
-        with guarded(self.data.path), self.data.open(self.bytes) as stream:
-            if self.data.length != UNDEFINED_LENGTH:
-                yield from ((n, self._plain(stream, n)) for n in sorted(wanted))
+        frames = self._frames(set(wanted))
+        while True:
+            # The guard changes the warning filters, so it must not stay open across a yield.
+            with guarded(self.data.path):
+                frame = next(frames, None)
+            if frame is None:
                 return
-            left = set(wanted)
+            yield frame
+
+    def _frames(self, left: set[int]) -> Iterator[tuple[int, NDArray[Any]]]:
+        layout = self.rows, self.columns, self.bits, self.bits_stored, self.signed
+        with self.data.open(self.size) as stream:
+            if self.data.length != UNDEFINED_LENGTH:
+                yield from ((n, self._plain(stream, n)) for n in sorted(left))
+                return
             for n, frame in enumerate(generate_frames(stream, number_of_frames=self.frames)):
                 if n in left:
                     left.remove(n)
-                    yield n, self._decoded(frame)
+                    yield n, decode(frame, self.data.syntax, *layout)
                 if not left:
                     return
             raise ValueError("fewer frames than declared")
 
-    def sample(self) -> Any:
+    def sample(self) -> bytes:
         """Some bytes from the middle, which tell one image from another without decoding it."""
         with guarded(self.data.path), self.data.path.open("rb") as file:
             end = file.seek(0, io.SEEK_END)
@@ -119,35 +113,11 @@ class Pixels:
         stream.seek(self.data.start + first_byte)
         stored = stream.read(-(-(first_bit + count * self.bits) // 8))
         if self.bits == 1:
-            values = np.unpackbits(np.frombuffer(stored, np.uint8), bitorder="little")
-            return values[first_bit : first_bit + count].reshape(self.rows, self.columns)
+            bits = np.unpackbits(np.frombuffer(stored, np.uint8), bitorder="little")
+            return bits[first_bit : first_bit + count].reshape(self.rows, self.columns)
         order = ">" if self.data.syntax == uid.ExplicitVRBigEndian else "<"
         kind = FLOAT_PIXELS.get(self.data.tag, f"{'ui'[self.signed]}{self.bits // 8}")
         values = np.frombuffer(stored, order + kind).reshape(self.rows, self.columns)
         spare = 0 if self.data.tag in FLOAT_PIXELS else self.bits - self.bits_stored
         # Spare high bits may hold an overlay, or lack the sign.
         return values << spare >> spare if spare else values
-
-    def _decoded(self, frame: Any) -> NDArray[Any]:
-        from pydicom.pixels import get_decoder
-
-        syntax = uid.UID(self.data.syntax)
-        plugin = _PLUGINS[syntax]
-        if syntax in uid.JPEG2000TransferSyntaxes:
-            check_jpeg_2000(frame, self.rows, self.columns)
-            syntax = uid.JPEG2000
-        elif syntax != uid.RLELossless:
-            check_jpeg(frame, self.rows, self.columns, self.bits)
-        values, _ = get_decoder(syntax).as_array(
-            encapsulate([frame]),
-            decoding_plugin=plugin,
-            rows=self.rows,
-            columns=self.columns,
-            number_of_frames=1,
-            samples_per_pixel=1,
-            photometric_interpretation="MONOCHROME2",
-            bits_allocated=max(self.bits, 8),
-            bits_stored=self.bits_stored,
-            pixel_representation=int(self.signed),
-        )
-        return values

@@ -1,4 +1,4 @@
-"""Puts what was drawn on parallel planes onto an image's voxels. All lengths are LPS millimetres."""
+"""Puts what was drawn on parallel planes onto an image's voxels. Lengths are LPS millimetres."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -116,8 +116,9 @@ def slabs(heights: Floats, canvas: Canvas, source: Floats | None, declared: floa
     """
     gaps = np.diff(heights)
     least = min(gaps.min(initial=np.inf), declared or np.inf)
-    if source is not None and len(source) > 1 and _lie_on(heights, source):
-        if not declared or least < 1.5 * np.diff(source).max():
+    if source is not None and len(source) > 1:
+        thicker = declared and least > 1.5 * np.diff(source).max()
+        if _lie_on(heights, source) and not thicker:
             return _around_nearest(heights, source)
     repeats = np.isclose(gaps[1:], gaps[:-1], rtol=0.02)
     repeated = np.append(repeats, False)[: len(gaps)] | np.insert(repeats, 0, False)[: len(gaps)]

@@ -9,7 +9,7 @@ from modalshift.core.errors import DataError
 
 Polygon = NDArray[np.float64]
 
-# Times that the outlines on one slice may cross a row of pixels. A chessboard of 2048 has 4 million.
+# How often the outlines on a slice may cross its rows. A chessboard of side 2048 has 4 million.
 MAX_CROSSINGS = 1 << 24
 
 

@@ -54,7 +54,7 @@ class SegFrames:
             number = int(frame["SegmentIdentificationSequence"].number("ReferencedSegmentNumber"))
             sources = frame["DerivationImageSequence"].items("SourceImageSequence")
             region = None if self._label_map else regions[number]
-            height = self._normal @ self._places[n][1]
+            height = float(self._normal @ self._places[n][1])
             self.marks.append(Mark(region, tuple(self._normal), height, references_in(sources), n))
 
     def drawings(

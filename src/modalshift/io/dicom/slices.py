@@ -24,7 +24,7 @@ KEYWORDS = (
     "SamplesPerPixel", "PhotometricInterpretation", "PixelPaddingValue", "PixelPaddingRangeLimit",
     "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness",
     "SpacingBetweenSlices", "RescaleSlope", "RescaleIntercept", "ModalityLUTSequence",
-    "EchoNumbers", "EchoTime", "DiffusionBValue", "ComplexImageComponent",
+    "EchoNumbers", "EchoTime", "DiffusionBValue", "ComplexImageComponent", "GEImageComponent",
     "TemporalPositionIdentifier", "AcquisitionNumber", "NominalPercentageOfCardiacPhase",
     "TriggerTime", "InstanceNumber", "AcquisitionTime",
     "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence",
@@ -64,7 +64,8 @@ class Plane(NamedTuple):
     @property
     def axes(self) -> NDArray[np.float64]:
         """(2, 3): the move in LPS millimetres to the next column, and to the next row."""
-        return np.reshape(self.orientation, (2, 3)) * np.reshape(self.spacing[::-1], (2, 1))
+        directions = np.reshape(self.orientation, (2, 3))
+        return directions * (self.spacing[::-1] / np.linalg.norm(directions, axis=1))[:, None]
 
     @property
     def normal(self) -> NDArray[np.float64]:
@@ -236,7 +237,7 @@ def _contrast(tags: Tags, frame: Frame, modality: str) -> Contrast:
     kind = frame["CTImageFrameTypeSequence" if modality == "CT" else "MRImageFrameTypeSequence"]
     return Contrast(
         image_type=(kind.text("FrameType") or tags.text("ImageType")).upper(),
-        component=kind.text("ComplexImageComponent"),
+        component=kind.text("ComplexImageComponent") or tags.text("GEImageComponent"),
         echo=tags.number("EchoNumbers"),
         echo_time=frame["MREchoSequence"].number("EffectiveEchoTime") or tags.number("EchoTime"),
         b_value=frame["MRDiffusionSequence"].number("DiffusionBValue"),

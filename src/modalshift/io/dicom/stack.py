@@ -27,7 +27,7 @@ def group_heights(heights: NDArray[np.float64], apart: float = SAME_PLACE) -> li
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """`places[k][t]` is the k-th slice along the normal at time t. It is a DICOM `Volume.header`."""
+    """`places[k][t]` is the k-th slice along the normal at time t. Kept as `Volume.header`."""
 
     places: tuple[tuple[Slice, ...], ...]
     shares_series: bool = False  # whether its series holds another stack, such as a second echo
