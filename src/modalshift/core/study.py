@@ -130,6 +130,7 @@ def _study(path: Path, document: dict[str, Any]) -> Study:
 
 
 def _structures(table: dict[str, Any]) -> Structures:
+    table = {key: table[key] for key in table if (name_key(key), table[key]) != ("background", 0)}
     if not table:
         raise DataError("no structure is named. Add [structures], with lines such as liver = 6.")
     if len(table) > MAX_STRUCTURES:
@@ -147,6 +148,8 @@ def _structure(name: str, entry: object) -> Structure:
     fields = _fields(Structure, entry if isinstance(entry, dict) else {"value": entry}, place)
     if fields.get("value") == 0:
         raise DataError(f"{place}: 0 is the background, which needs no line. Leave it out.")
+    if isinstance(fields.get("value"), bool):
+        raise DataError(f"{place}: must be its value in the label files, as in {name} = 1")
     for key in fields.keys() & {"aliases", "union", "minus"}:
         fields[key] = _as_list(fields[key])
     return _validated(Structure, {**fields, "name": name.strip()}, place)

@@ -1,8 +1,7 @@
 """A domain's scans, each paired with its labels."""
 
 import logging
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,28 +10,18 @@ from modalshift.core.labels import Labels
 from modalshift.core.structures import Structures, name_key
 from modalshift.core.study import Domain
 from modalshift.core.volume import Volume
+from modalshift.io.case_pairing import check_pairing, pair_cases
 from modalshift.io.find import Findings, chosen_scans, survey
 from modalshift.io.label_reader import LabelReader
-from modalshift.io.label_set import LabelSet, in_time, side_by_side
-from modalshift.io.label_sets import find_label_sets, pair_label_sets, region_keys
-from modalshift.io.names import frame_name, some
-from modalshift.io.pairing import Pairing, pair_by_name
+from modalshift.io.label_set import LabelSet
+from modalshift.io.label_sets import find_label_sets
+from modalshift.io.names import some
 from modalshift.io.scan import Scan
 from modalshift.io.walk import walk
 
-__all__ = ["Case", "LabelReader", "LabelSet", "find_cases", "find_label_sets", "pair_label_sets"]
-
 log = logging.getLogger(__name__)
 
-_BY_NAME = (
-    "Give each image one label file, named like it (case7.nii.gz or case7_gt.nii.gz), and move "
-    "what is extra away. A domain has one channel, so of nnU-Net's images keep those ending _0000."
-)
-_BY_REFERENCE = (
-    "A SEG or RTSTRUCT goes with the series that it was drawn on, and other labels with the folder "
-    "or case that they are named for. Choose among series with the domain's `series` filter "
-    "(`modalshift scan` lists them), and move rival or stray labels away."
-)
+_DICOM_MODALITIES = ("CT", "MR", "PT", "NM")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +71,13 @@ def find_cases(
     """
     folder = domain.labels or domain.corrections
     findings = survey(domain.images, structures=structures, outside=folder)
-    scans = chosen_scans(findings, [domain.images], domain.series)
+    scans = _of_modality(chosen_scans(findings, [domain.images], domain.series), domain)
     _refuse_unreadable(scans, domain.images)
-    pairing = _pair(scans, _label_sets(domain, structures, findings), structures)
+    _warn_of_mixture(scans, domain)
+    pairing = pair_cases(scans, _label_sets(domain, structures, findings), structures)
     if unchosen := list(set(findings.scans) - set(scans)):
-        pairing.right_alone = _pair(unchosen, pairing.right_alone, structures).right_alone
-    _check(pairing, domain, require_labels=require_labels)
+        pairing.right_alone = pair_cases(unchosen, pairing.right_alone, structures).right_alone
+    check_pairing(pairing, domain, require_labels=require_labels)
     reader = LabelReader(
         structures,
         domain,
@@ -96,6 +86,41 @@ def find_cases(
     )
     labels = dict(pairing.pairs)
     return [Case(scan, labels.get(scan), domain, reader) for scan in scans]
+
+
+def _of_modality(scans: list[Scan], domain: Domain) -> list[Scan]:
+    """Without the series that DICOM says are of another modality, such as the PET of a PET/CT."""
+    if domain.modality not in _DICOM_MODALITIES or (domain.series and domain.series.modality):
+        return scans
+    others = [scan for scan in scans if scan.modality not in (None, domain.modality)]
+    found = some(sorted({str(scan.modality) for scan in others}))
+    if len(others) == len(scans):
+        raise DataError(
+            f'{domain.name}: the study says modality = "{domain.modality}", but the series in '
+            f"{domain.images} are {found}"
+        )
+    if others:
+        log.warning("%s: %d series are %s, and are left out", domain.name, len(others), found)
+    return [scan for scan in scans if scan.modality in (None, domain.modality)]
+
+
+def _warn_of_mixture(scans: list[Scan], domain: Domain) -> None:
+    series = [scan for scan in scans if scan.format == "dicom" and scan.shape]
+    protocols = {(name_key(scan.description), scan.image_type) for scan in series}
+    # Whether an angled stack counts as oblique differs between the patients of one protocol.
+    views = {scan.orientation for scan in series} - {"oblique"}
+    echoes = {(scan.source, scan.echo_time) for scan in series}
+    if len(protocols) > 1 or len(views) > 1 or len(echoes) > len(dict(echoes)):
+        kinds = Counter(
+            f"'{scan.description}' {'/'.join(scan.image_type)} {scan.orientation}"
+            + (f" TE {scan.echo_time:g}" if scan.echo_time else "")
+            for scan in series
+        )
+        log.warning(
+            "%s: the domain mixes protocols: %s. To keep one, give it a `series` filter.",
+            domain.name,
+            some((f"{count} of {kind}" for kind, count in kinds.most_common()), 6),
+        )
 
 
 def _label_sets(domain: Domain, structures: Structures, findings: Findings) -> list[LabelSet]:
@@ -114,87 +139,3 @@ def _refuse_unreadable(found: list[Scan] | list[LabelSet], path: Path) -> None:
     """A folder that is missing or empty comes back as one bad file."""
     if found[0].files == (path,) and found[0].problem and not path.is_file():
         raise DataError(found[0].problem)
-
-
-def _pair(
-    scans: list[Scan], label_sets: list[LabelSet], structures: Structures
-) -> Pairing[Scan, LabelSet]:
-    """DICOM contours go with DICOM scans by their references, and all else goes by name."""
-    by_reference = any(scan.format == "dicom" for scan in scans)
-    contours = [each for each in label_sets if each.contour and by_reference]
-    named = [each for each in label_sets if not (each.contour and by_reference)]
-    if len(scans) == len(named) == 1 and named[0].given:
-        return Pairing(pairs=[(scans[0], named[0])])
-    pairing = _pair_by_reference(scans, contours, structures)
-    strays = pairing.right_alone
-    pairing.continue_with(pair_by_name(pairing.left_alone, named))
-    pairing.continue_with(_pair_frames(pairing.left_alone, pairing.right_alone))
-    pairing.right_alone += strays
-    return pairing
-
-
-def _pair_by_reference(
-    scans: list[Scan], contours: list[LabelSet], structures: Structures
-) -> Pairing[Scan, LabelSet]:
-    pairing: Pairing[Scan, LabelSet] = Pairing()
-    drawn_on = defaultdict(list)
-    for each in contours:
-        referred = [scan for scan in scans if each.contour and each.contour.refers_to(scan)]
-        if len(referred) == 1:
-            drawn_on[referred[0]].append(each)
-        elif referred:
-            pairing.ambiguous.append((referred, [each]))
-        else:
-            pairing.right_alone.append(each)
-    wanted = region_keys(structures)
-    for scan, sets in drawn_on.items():
-        files = Counter(key for each in sets for key in set(map(name_key, each.names)) & wanted)
-        if scan.frames == 1 and max(files.values(), default=0) > 1:
-            pairing.ambiguous.append(([scan], sets))
-        else:
-            pairing.pairs.append((scan, side_by_side(sets) if sets[1:] else sets[0]))
-    settled = {*drawn_on, *(scan for referred, _ in pairing.ambiguous for scan in referred)}
-    pairing.left_alone = [scan for scan in scans if scan not in settled]
-    return pairing
-
-
-def _pair_frames(scans: list[Scan], label_sets: list[LabelSet]) -> Pairing[Scan, LabelSet]:
-    """A 4D `case` or `case_4d` takes the 3D labels `case_frame01`, `case_frame02` and so on."""
-
-    def frame_of(scan: Scan, t: int) -> Scan:
-        def renamed(name: str) -> str:
-            return frame_name(re.sub(r"(?i)[_ .-]4d$", "", name), t)
-
-        place = (*scan.place[:-1], *map(renamed, scan.place[-1:]))
-        return replace(scan, name=renamed(scan.name), place=place)
-
-    cines = [scan for scan in scans if scan.frames > 1 and label_sets]
-    owners = {frame_of(scan, t): (scan, t) for scan in cines for t in range(scan.frames)}
-    by_frame = pair_by_name(list(owners), label_sets)
-    drawn: dict[Scan, dict[int, LabelSet]] = defaultdict(dict)
-    for frame, labels in by_frame.pairs:
-        scan, t = owners[frame]
-        drawn[scan][t] = labels
-    return Pairing(
-        pairs=[(scan, in_time(parts, scan.frames)) for scan, parts in drawn.items()],
-        ambiguous=by_frame.ambiguous,
-        left_alone=[scan for scan in scans if scan not in drawn],
-        right_alone=by_frame.right_alone,
-    )
-
-
-def _check(pairing: Pairing[Scan, LabelSet], domain: Domain, *, require_labels: bool) -> None:
-    problems = pairing.ambiguities()
-    if pairing.left_alone and domain.labels and (require_labels or not pairing.pairs):
-        problems.append(f"no labels for {some(scan.source for scan in pairing.left_alone)}")
-    if pairing.right_alone:
-        orphans = f"no image for the labels {some(each.source for each in pairing.right_alone)}"
-        if problems or domain.corrections:
-            problems.append(orphans)
-        else:
-            log.warning("%s: %s", domain.name, orphans)
-    if problems:
-        involved = [*pairing.left_alone, *(s for scans, _ in pairing.ambiguous for s in scans)]
-        remedy = _BY_REFERENCE if any(scan.format == "dicom" for scan in involved) else _BY_NAME
-        lines = "".join(f"\n  {problem}" for problem in problems)
-        raise DataError(f"{domain.name}: images and labels do not pair up:{lines}\n{remedy}")

@@ -44,8 +44,8 @@ def find_scans(
     paths = as_paths(paths)
     findings = survey(paths, outside=outside)
     scans = chosen_scans(findings, paths, series)
-    if findings.label_sets:
-        log.info("Not images, so left out: %s", some((s.source for s in findings.label_sets), 3))
+    if others := _not_scans(findings):
+        log.info("Left out: %s", some(others, 3))
     return scans
 
 
@@ -54,9 +54,7 @@ def chosen_scans(
 ) -> list[Scan]:
     """The scans that pass `series`. Raises where there is none, and says what there is instead."""
     if not findings.scans:
-        instead = [f"{each.source} (labels)" for each in findings.label_sets]
-        instead += [f"{what} ({reason})" for what, reason in findings.skipped]
-        hint = f" It holds: {some(instead, 3)}." if instead else ""
+        hint = f" It holds: {some(others, 3)}." if (others := _not_scans(findings)) else ""
         raise DataError(f"no NIfTI, NRRD, MetaImage or DICOM image in {some(paths)}.{hint}")
     if series is None:
         return findings.scans
@@ -67,6 +65,11 @@ def chosen_scans(
         f"none of the {len(findings.scans)} scans in {some(paths)} passes the series filter "
         f"'{wanted}'. `modalshift scan` lists what their headers say."
     )
+
+
+def _not_scans(findings: Findings) -> list[str]:
+    labels = [f"{each.source} (labels)" for each in findings.label_sets]
+    return labels + [f"{what} ({reason})" for what, reason in findings.skipped]
 
 
 def passes(scan: Scan, wanted: SeriesFilter) -> bool:

@@ -24,7 +24,7 @@ _FORMATS = {
     ".mhd": "mha",
 }  # fmt: skip
 _NEVER_SCANS = (".csv", ".json", ".toml", ".txt", ".md", ".html", ".xml", ".bval", ".bvec", ".log")
-_ONLY = "is not a NIfTI, NRRD, MetaImage or DICOM image"
+_UNKNOWN = "not NIfTI, NRRD, MetaImage or DICOM"
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,9 +155,12 @@ def _add_dicom(found: Inventory, files: list[Path]) -> None:
         found.series.append(replace(scan, place=place if len(scan.files) == 1 else place[:-1]))
     used = {path for scan in findings.scans for path in scan.files}
     used |= {contour.path for contour in findings.contours}
+    dicom_folders = {path.parent for path in used}
     reasons = dict(found.skipped)
-    for path in files:
+    for path in (path for path in files if path not in used):
         place, given = found.origins[path]
-        if given and path not in used and not (findings.scans and str(path) in reasons):
-            problem = f"{path}: {reasons.get(str(path), _ONLY)}"
+        if given and not (findings.scans and str(path) in reasons):
+            problem = printable(f"{path}: {reasons.get(str(path), _UNKNOWN)}")
             found.entries.append(Entry(path, place, given, problem=problem))
+        elif str(path) not in reasons and path.parent not in dicom_folders:
+            found.skipped.append((str(path), _UNKNOWN))

@@ -14,7 +14,7 @@ from modalshift.core.volume import Volume
 from modalshift.io.grids import GridMismatch, onto
 from modalshift.io.inventory import Entry
 from modalshift.io.label_maps import as_label_values, voxel_counts
-from modalshift.io.names import lineage_of, printable, some, stem_of
+from modalshift.io.names import lineage_of, printable, region_name, some, stem_of
 from modalshift.io.scan import Regions, Scan, blaming
 from modalshift.io.slicer import regions_of, segments_in
 
@@ -101,7 +101,7 @@ def from_file(entry: Entry) -> LabelSet:
 def from_masks(masks: list[Entry]) -> LabelSet:
     """A folder with one file per structure."""
     folder = masks[0].path.parent
-    names = tuple(printable(mask.name) for mask in masks)
+    names = tuple(region_name(mask.name) for mask in masks)
 
     def load(_: Volume | None) -> Frames:
         grid = (masks[0].stored or masks[0].read()).geometry

@@ -9,7 +9,15 @@ from modalshift.core.errors import DataError
 from modalshift.core.structures import Structures, name_key
 from modalshift.io.inventory import Entry, Inventory, Paths, as_paths, take_inventory
 from modalshift.io.label_set import LabelSet, from_contours, from_file, from_masks
-from modalshift.io.names import LABEL_WORDS, ROLE_WORDS, lineage_of, some, unique_names, words_of
+from modalshift.io.names import (
+    LABEL_WORDS,
+    ROLE_WORDS,
+    lineage_of,
+    region_name,
+    some,
+    unique_names,
+    words_of,
+)
 from modalshift.io.pairing import Pairing, pair_by_keys, pair_by_name
 from modalshift.io.scan import Scan
 
@@ -62,8 +70,11 @@ def split_labels(
     wanted = region_keys(structures)
     labels = {entry for entry in found.entries if _is_slicer(entry)}
     listed = [entry for entry in found.entries if not entry.given and entry not in labels]
-    sure = [e for e in listed if name_key(e.name) in wanted or any(map(_says_labels, e.place[:-1]))]
     worded = [entry for entry in listed if LABEL_WORDS.intersection(words_of(entry.name))]
+    # `liver` is a mask, unless `liver_gt` lies beside it.
+    sure = pair_by_name([e for e in listed if name_key(e.name) in wanted], worded).left_alone
+    sure += [entry for entry in listed if any(map(_says_labels, entry.place[:-1]))]
+    sure += [e for e in worded if name_key(region_name(e.name)) in wanted]
     marked = {*labels, *sure, *worded}
     if plain := [*found.series, *(entry for entry in found.entries if entry not in marked)]:
         alone = set(pair_by_name(plain, worded).right_alone)
@@ -119,7 +130,9 @@ def _grouped(entries: list[Entry], structures: Structures | None) -> list[LabelS
         else:
             folders[entry.path.parent].append(entry)
     for masks in folders.values():
-        named = any(name_key(mask.name) in wanted for mask in masks)
+        # Alone, `liver_seg` is more likely a label map of a liver study than one mask.
+        names = [region_name(mask.name) for mask in masks] if masks[1:] else [masks[0].name]
+        named = any(name_key(name) in wanted for name in names)
         if named or (not structures and _look_like_masks(masks)):
             sets.append(from_masks(masks))
         else:
@@ -131,7 +144,7 @@ def _look_like_masks(entries: list[Entry]) -> bool:
     """Files on one grid in a subfolder, one of them named in words alone, as no case is."""
     grids = [entry.stored.geometry for entry in entries if entry.stored]
     worded = any(
-        all(word.isalpha() and word not in ROLE_WORDS for word in words_of(entry.name))
+        all(word.isalpha() and word not in ROLE_WORDS for word in words_of(region_name(entry.name)))
         for entry in entries
     )
     nested = len(entries[0].place) > 1

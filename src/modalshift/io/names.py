@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _ENDING = re.compile(
-    r"(\.seg|\.seq|\.rtstruct)?\.(nii\.gz|nii|nrrd|nhdr|mha|mhd|dcm)$", re.IGNORECASE
+    r"(\.(nii\.gz|nii|nhdr|mha|mhd)|(\.se[gq])?\.nrrd|(\.seg|\.rtstruct)?\.dcm)$", re.IGNORECASE
 )
 _MAX_NAME_BYTES = 180
 
@@ -28,6 +28,12 @@ ROLE_WORDS = LABEL_WORDS | {
 def stem_of(path: Path) -> str:
     """The file's name without its format's ending: `case7` for `a/case7.nii.gz`."""
     return _ENDING.sub("", path.name)
+
+
+def region_name(stem: str) -> str:
+    """The structure that a mask file is named for: `liver`, for `mask_liver` or `liver_seg` too."""
+    word = "(mask|seg|label|gt)"
+    return printable(re.sub(f"(?i)^{word}[_ .-]+|[_ .-]+{word}$", "", stem))
 
 
 def lineage_of(path: Path) -> tuple[str, ...]:

@@ -87,7 +87,7 @@ def _new_header(volume: Volume) -> Any:
     header = nibabel.Nifti1Header() if max(volume.array.shape) < 1 << 15 else nibabel.Nifti2Header()
     header.set_data_shape(volume.array.shape)
     header.set_xyzt_units("mm")
-    code = "scanner" if volume.oriented else "unknown"
+    code = "scanner" if volume.oriented else "aligned"
     header.set_qform(volume.affine, code)
     header.set_sform(volume.affine, code)
     return header
@@ -185,7 +185,8 @@ def _placed(stored: Any, shape: tuple[int, ...]) -> Header:
         bare = np.allclose(np.abs(qform), np.diag([*steps, 1]))
         affine, oriented = qform, sform is None or not bare
     else:
-        signs = np.diag([-1.0, 1, 1, 1]) if sform is None else sform
+        # Without any form, the axes are taken as ITK's viewers take them.
+        signs = np.diag([-1.0, -1, 1, 1]) if sform is None else sform
         affine, oriented = signs * [*steps, 1], False
     if not is_usable(affine):
         raise DataError("its header gives no usable voxel size. Export it again with its geometry.")
