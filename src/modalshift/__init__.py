@@ -14,11 +14,15 @@ _HOMES = {
     "ModalshiftError": "core.errors",
     "UsageError": "core.errors",
     "Volume": "core.volume",
+    "load": "inference.model",
+    "predict": "workflows.predict",
+    "train": "workflows.train",
     "convert": "workflows.convert",
     "dataset": "workflows.dataset",
     "evaluate": "workflows.evaluate",
     "scan": "workflows.scan",
     "init": "workflows.init",
+    "check": "workflows.check",
 }
 __all__ = sorted(_HOMES)
 

@@ -6,11 +6,14 @@ import sys
 import typer
 
 from modalshift import __version__
+from modalshift.cli.check import check
 from modalshift.cli.convert import convert
 from modalshift.cli.dataset import dataset
 from modalshift.cli.evaluate import evaluate
 from modalshift.cli.init import init
+from modalshift.cli.predict import predict
 from modalshift.cli.scan import scan
+from modalshift.cli.train import train
 from modalshift.core.errors import ModalshiftError, describe_os_error
 
 app = typer.Typer(
@@ -23,11 +26,14 @@ app = typer.Typer(
 )
 
 COMMANDS = [
+    train,
+    predict,
     scan,
     convert,
     dataset,
     evaluate,
     init,
+    check,
 ]
 for command in COMMANDS:
     app.command()(command)

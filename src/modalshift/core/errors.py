@@ -20,6 +20,12 @@ class UsageError(ModalshiftError):
     exit_status = 2
 
 
+class InterruptedRunError(ModalshiftError):
+    """Training was asked to stop, and has saved what it needs to resume."""
+
+    exit_status = 130
+
+
 def describe_os_error(error: OSError) -> str:
     """The system's reason, such as a full disk, with the file that it concerns."""
     reason = error.strerror or str(error)

@@ -1,0 +1,60 @@
+"""`modalshift predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+
+def predict(
+    run: Annotated[Path, Argument(help="The folder that train wrote, or its model folder.")],
+    inputs: Annotated[list[Path], Argument(help="Files, folders of files, or DICOM folders.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where masks go.")],
+    domain: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Needed only where the model differs between its targets."),
+    ] = None,
+    format: Annotated[
+        str | None,
+        Option(metavar="NAME", help="nifti (the default), nrrd; for DICOM input, seg or rtstruct."),
+    ] = None,
+    series: Annotated[
+        str | None,
+        Option(metavar="FILTER", help="Which series of an export, such as description=t2."),
+    ] = None,
+    resample_uneven: Annotated[
+        bool, Option("--resample-uneven", help="Accept a DICOM series that has gaps.")
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace masks from another model; never edited ones.")
+    ] = False,
+    part: Annotated[
+        str | None, Option(metavar="K/N", help="Do only the K-th of N shares of the cases.")
+    ] = None,
+) -> None:
+    """Write a mask for each scan, on its own grid, and a table of volumes in ml.
+
+    Finished cases are skipped. A bad file is named, the rest are done, and the exit status is 1.
+
+    \b
+    Examples:
+      modalshift predict run scans/ -o masks
+      modalshift predict run pacs-export/ -o contours --format rtstruct
+    """
+    from modalshift.workflows.predict import predict
+
+    result = predict(
+        run,
+        inputs,
+        output,
+        domain=domain,
+        format=format,
+        series=series,
+        uneven_slices="resample" if resample_uneven else "refuse",
+        overwrite=overwrite,
+        part=part,
+    )
+    failed = f", {len(result.failures)} failed" if result.failures else ""
+    print(f"{len(result.masks)} cases done{failed}. Masks and volumes.csv: {result.folder}")
+    if result.failures:
+        raise Exit(1)

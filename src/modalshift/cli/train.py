@@ -1,0 +1,88 @@
+"""`modalshift train`."""
+
+import time
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from modalshift.core.errors import UsageError
+
+
+def train(
+    study: Annotated[Path, Argument(help="The study file; modalshift init writes one.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="A new folder.")],
+    method: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="self-training (the default): random contrasts, then the model's own masks of "
+            "the targets. augment: random contrasts only. source-only: no adaptation.",
+        ),
+    ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="A named variant of the method.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change one setting, such as randomise=false."),
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="0 by default.")] = None,
+    minutes: Annotated[
+        float | None,
+        Option(metavar="N", help="Time for the whole command; 10 by default. Fractions work."),
+    ] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="A budget in steps instead, for repeatable weights.")
+    ] = None,
+    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with a run that was stopped or killed.")
+    ] = False,
+    plan: Annotated[
+        Path | None, Option(metavar="FILE", help="An edited copy of a run's plan.json to use.")
+    ] = None,
+) -> None:
+    """Train a model from labelled source scans and unlabelled target scans.
+
+    Slicing, spacing, patch and network size are worked out from the data and the budget.
+    Ctrl-C stops cleanly, and --resume goes on from there.
+
+    \b
+    Example:
+      modalshift train study.toml -o run --minutes 6
+      modalshift predict run scans/ -o masks
+    """
+    started = time.monotonic()
+    settings = dict(map(parse_change, changes or ()))
+    from modalshift.workflows.train import train
+
+    run = train(
+        study,
+        output,
+        method=method,
+        preset=preset,
+        settings=settings,
+        seed=seed,
+        minutes=minutes,
+        steps=steps,
+        device=device,
+        resume=resume,
+        plan=plan,
+        started=started,
+    )
+    record = run.record
+    print(f"Trained {sum(record.steps_taken)} steps in {record.seconds:.0f} s. Model: {run.model}")
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    """`key=value`. The value is read as in a TOML file, or else left as text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise UsageError(f"--set takes key=value, such as randomise=false; not '{text}'")
+    key = key.lower().replace("-", "_")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value

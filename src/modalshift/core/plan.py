@@ -1,0 +1,66 @@
+"""How scans are cut, scaled and cleaned for one stage of a model."""
+
+from typing import Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from modalshift.core.records import Record
+
+Direction = tuple[float, float, float]
+
+
+class Plan(Record):
+    """Derived from the data, saved with the model, and open to editing.
+
+    Attributes:
+        directions: Where slices, rows and columns advance, as RAS+ unit vectors. Each scan's
+            own axes are turned and flipped to lie nearest to these; none is tilted.
+        follow_stack: Cut a thick-sliced scan along its own slices, wherever they point.
+        spacing: Millimetres between pixels.
+        slice_step: Slices closer than this many millimetres are averaged together.
+        neighbour_mm: The network also sees the slices this far to either side; 0 for none.
+        patch: Rows and columns that the network trains on.
+        ct_window: The Hounsfield units that become 0 and 1.
+        percentiles: The percentiles that become 0 and 1 in every other modality.
+        rotate_freely: Source and target may be turned any way, so training turns them too.
+        mirror: Training may mirror slices.
+        widths: The U-Net's channels, from fine to coarse.
+        pieces: Per structure, how many connected pieces cleaning keeps; None keeps all.
+    """
+
+    directions: tuple[Direction, Direction, Direction]
+    follow_stack: bool
+    spacing: PositiveFloat
+    slice_step: PositiveFloat
+    neighbour_mm: float = Field(ge=0)
+    patch: tuple[PositiveInt, PositiveInt]
+    ct_window: tuple[float, float]
+    percentiles: tuple[float, float] = (0.5, 99.5)
+    rotate_freely: bool
+    mirror: bool
+    widths: tuple[PositiveInt, ...] = Field(min_length=2)
+    pieces: tuple[PositiveInt | None, ...]
+
+    @property
+    def stride(self) -> int:
+        """What the sides of the network's input must be a multiple of."""
+        return 16
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.neighbour_mm else 1
+
+    @property
+    def classes(self) -> int:
+        """The structures and the background."""
+        return len(self.pieces) + 1
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if any(side % self.stride for side in self.patch):
+            raise ValueError(f"the sides of the patch must be multiples of {self.stride}")
+        if not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
+            raise ValueError("percentiles must rise, between 0 and 100")
+        if self.ct_window[0] >= self.ct_window[1]:
+            raise ValueError("ct_window must rise")
+        return self

@@ -1,0 +1,95 @@
+"""A run's folder, and the record of what was asked of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from modalshift.core.errors import DataError
+from modalshift.core.files import write_text
+from modalshift.core.plan import Plan
+from modalshift.core.records import Record, explain
+
+
+class Request(Record):
+    """All that decides a run's result, apart from its data. One of `minutes` and `steps` is set."""
+
+    method: str
+    settings: dict[str, Any]
+    seed: int
+    minutes: float | None
+    steps: int | None
+
+
+class RunRecord(Record):
+    """`run.json`.
+
+    Attributes:
+        data: A hash of the scans, the labels and how the study reads them.
+        seconds: Spent so far, over all sittings.
+        steps_taken: By each stage that has finished.
+    """
+
+    format_version: int = 1
+    study: Path
+    data: str
+    request: Request
+    seconds: float = 0
+    steps_taken: tuple[int, ...] = ()
+    finished: bool = False
+
+
+class Plans(Record):
+    """`plan.json`: a plan for each stage, in order."""
+
+    stages: tuple[Plan, ...] = Field(min_length=1, max_length=2)
+
+    @classmethod
+    def read(cls, path: Path) -> "Plans":
+        try:
+            return cls.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        except ValidationError as error:
+            raise DataError(f"{path}: {explain(error)}") from None
+
+
+@dataclass(frozen=True)
+class Run:
+    """The folder that `train` writes. Pass it wherever a path to a run is wanted."""
+
+    folder: Path
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def model(self) -> Path:
+        """All that `predict` needs, and the only part without patients' images or case names."""
+        return self.folder / "model"
+
+    @property
+    def plan_file(self) -> Path:
+        return self.folder / "plan.json"
+
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "run.json"
+
+    def stage(self, number: int, stages: int) -> Path:
+        """Where a stage keeps its store, checkpoint and losses; the last, in the run itself."""
+        return self.folder if number == stages - 1 else self.folder / "coarse"
+
+    @property
+    def record(self) -> RunRecord:
+        try:
+            return RunRecord.model_validate_json(self.record_file.read_bytes())
+        except FileNotFoundError:
+            raise DataError(f"{self} is not a run: it has no run.json") from None
+        except ValidationError as error:
+            raise DataError(f"{self.record_file} is damaged: {explain(error)}") from None
+
+    def write_record(self, record: RunRecord) -> None:
+        write_text(self.record_file, record.model_dump_json(indent=2))

@@ -1,0 +1,50 @@
+"""Losses against soft labels in which some structures may be unknown."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def merge_unknown(logits: Tensor, labels: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    """Log probabilities and labels with the background as class 0, unknown structures in it.
+
+    Args:
+        logits: (samples, classes, rows, columns).
+        labels: (samples, structures, rows, columns).
+        known: (samples, structures).
+    """
+    logits = logits.float()
+    if not known.all():
+        trusted = known[..., None, None]
+        background, structures = logits[:, :1], logits[:, 1:]
+        merged = torch.cat([background, structures.masked_fill(trusted, -1e4)], dim=1)
+        kept = structures.masked_fill(~trusted, -1e4)
+        logits = torch.cat([merged.logsumexp(dim=1, keepdim=True), kept], dim=1)
+        labels = labels * trusted
+    return logits.log_softmax(dim=1), torch.cat([1 - labels.sum(1, keepdim=True), labels], dim=1)
+
+
+def cross_entropy(log_probabilities: Tensor, truth: Tensor) -> Tensor:
+    """Averaged over pixels."""
+    return (log_probabilities * truth).sum() * (-truth.shape[1] / truth.numel())
+
+
+def batch_dice(probabilities: Tensor, truth: Tensor, gather: Callable[[Tensor], Tensor]) -> Tensor:
+    """One minus the mean soft Dice of the structures, each pooled over the whole batch.
+
+    `gather` joins the samples of all processes: Dice is not a mean over samples.
+    """
+    overlap = gather((probabilities * truth).sum(dim=(2, 3))).sum(0)
+    sizes = gather(probabilities.sum(dim=(2, 3)) + truth.sum(dim=(2, 3))).sum(0)
+    return 1 - ((2 * overlap + 1) / (sizes + 1))[1:].mean()
+
+
+def segmentation_terms(
+    logits: Tensor, labels: Tensor, known: Tensor, gather: Callable[[Tensor], Tensor]
+) -> dict[str, Tensor]:
+    log_probabilities, truth = merge_unknown(logits, labels, known)
+    return {
+        "cross_entropy": cross_entropy(log_probabilities, truth),
+        "dice": batch_dice(log_probabilities.exp(), truth, gather),
+    }

@@ -1,0 +1,64 @@
+"""A small 2D U-Net that is quick on a CPU."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def convolution(taken: int, made: int, *, stride: int = 1, size: int = 3) -> nn.Sequential:
+    """Batch norm, since instance and group norm are much slower on a CPU and cannot be folded."""
+    return nn.Sequential(
+        nn.Conv2d(taken, made, size, stride, padding=(size - 1) // 2, bias=False),
+        nn.BatchNorm2d(made),
+        nn.ReLU(inplace=True),
+    )
+
+
+def standardise(images: Tensor) -> Tensor:
+    """Each sample with mean 0 and deviation near 1. An empty slice's noise is not blown up."""
+    centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
+    return centred * torch.rsqrt((centred * centred).mean(dim=(1, 2, 3), keepdim=True) + 1e-3)
+
+
+class UNet(nn.Module):
+    """From (samples, channels, rows, columns) in [0, 1] to logits for each class.
+
+    Five `widths` start at full size. Four start at half size, and each pixel there predicts
+    the four below it.
+    """
+
+    def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.fold = 2 ** (5 - len(widths))
+        first: nn.Module = convolution(channels, widths[0])
+        if self.fold > 1:
+            first = nn.Sequential(
+                convolution(channels, widths[0], stride=2, size=4),
+                convolution(widths[0], widths[0]),
+            )
+        self.down = nn.ModuleList([first])
+        self.down.extend(
+            nn.Sequential(convolution(fine, coarse, stride=2), convolution(coarse, coarse))
+            for fine, coarse in pairwise(widths)
+        )
+        self.narrow = nn.ModuleList(nn.Conv2d(c, f, 1) for f, c in pairwise(widths))
+        self.up = nn.ModuleList(convolution(width, width) for width in widths[:-1])
+        self.head = nn.Conv2d(widths[0], classes * self.fold**2, 1)
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The decoder's features at every scale, from fine to coarse."""
+        x = standardise(images).contiguous(memory_format=torch.channels_last)
+        scales = []
+        for down in self.down:
+            scales.append(x := down(x))
+        for n in reversed(range(len(self.up))):
+            below = F.interpolate(self.narrow[n](scales[n + 1]), scale_factor=2.0)
+            scales[n] = self.up[n](scales[n] + below)
+        return scales
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.head(self.features(images)[0]).contiguous()
+        return F.pixel_shuffle(logits, self.fold) if self.fold > 1 else logits

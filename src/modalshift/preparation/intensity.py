@@ -1,0 +1,76 @@
+"""What a scan's intensities say: their scale, and where the body is."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modalshift.core.errors import DataError
+
+log = logging.getLogger(__name__)
+
+_AIR_BELOW_HU = -500
+
+
+def thumbnail(array: NDArray[Any], side: int = 48) -> tuple[NDArray[np.float32], NDArray[np.int_]]:
+    """Every n-th voxel, about `side` along each axis, and each axis's n."""
+    strides = np.maximum(1, np.array(array.shape) // side)
+    picked = array[tuple(slice(stride // 2, None, stride) for stride in strides)]
+    return picked.astype(np.float32), strides
+
+
+def check_intensities(array: NDArray[Any], modality: str) -> None:
+    """Refuse a scan that shows nothing, or a CT that is not in Hounsfield units."""
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        raise DataError("the image holds NaN or infinite values; fill them first")
+    if low == high:
+        raise DataError(f"every voxel of the image is {low:g}")
+    if modality == "CT" and (low >= 0 or high <= 0 or high - low < 100):
+        raise DataError(
+            f"declared as CT, but its values run from {low:g} to {high:g}, which are not "
+            'Hounsfield units. Restore them, or declare another modality, such as "other"'
+        )
+    if modality == "MR" and (thumbnail(array)[0] < _AIR_BELOW_HU).mean() > 0.1:
+        log.warning("a scan declared as MR has much of its volume below -500, as CT has")
+
+
+@dataclass(frozen=True)
+class Box:
+    """An in-plane region: its `centre` and `size`, each (rows, columns).
+
+    Both are in millimetres, from the outer corner of the scan's first voxel.
+    """
+
+    centre: NDArray[np.float64]
+    size: NDArray[np.float64]
+
+
+def body_box(slices: NDArray[Any], spacing: NDArray[np.float64], modality: str) -> Box:
+    """The ellipse with the body's centre and spread, which a couch or a stray arm moves little."""
+    small, strides = thumbnail(slices)
+    low, high = np.percentile(small, [0.5, 99.5])
+    # A CT that was saved windowed has its air at the window's floor.
+    air = max(_AIR_BELOW_HU, low + 10) if modality == "CT" else low + 0.05 * (high - low)
+    footprint = (small > air).sum(axis=0) + 1e-6
+    centre, size = np.empty(2), np.empty(2)
+    for axis, profile in enumerate((footprint.sum(axis=1), footprint.sum(axis=0))):
+        stride, step = strides[axis + 1], spacing[axis + 1]
+        places = (np.arange(len(profile)) * stride + stride // 2 + 0.5) * step
+        centre[axis] = np.average(places, weights=profile)
+        spread = np.sqrt(np.average((places - centre[axis]) ** 2, weights=profile))
+        size[axis] = min(4 * spread, slices.shape[axis + 1] * step)
+    return Box(centre, size)
+
+
+def box_around(mask: NDArray[Any], spacing: NDArray[np.float64]) -> Box | None:
+    """The in-plane bounds of whatever is not zero in (slices, rows, columns)."""
+    footprint = mask.any(axis=0)
+    if not footprint.any():
+        return None
+    rows, columns = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
+    first = np.array([rows[0], columns[0]]) * spacing[1:]
+    last = (np.array([rows[-1], columns[-1]]) + 1) * spacing[1:]
+    return Box((first + last) / 2, last - first)

@@ -1,0 +1,36 @@
+"""A scan on its way into the plan or the store."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from modalshift.core.labels import Labels
+from modalshift.core.volume import Volume
+
+_MOST_VOXELS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One 3D scan of a domain. `labels` are a source's labels or a target's corrections."""
+
+    domain: str
+    case: str
+    modality: str
+    is_source: bool
+    volume: Volume
+    labels: Labels | None
+
+    def thinned(self) -> "Sample":
+        """A copy small enough to hold a few dozen of, made by skipping along the finest axes."""
+        geometry = self.volume.geometry
+        strides = np.ones(3, int)
+        while np.prod(geometry.shape / strides) > _MOST_VOXELS:
+            strides[(geometry.spacing * strides).argmin()] += 1
+        if strides.max() == 1:
+            return self
+        kept = tuple(slice(None, None, stride) for stride in strides)
+        affine = geometry.affine @ np.diag([*strides, 1])
+        volume = replace(self.volume, array=self.volume.array[kept].copy(), affine=affine)
+        labels = self.labels and replace(self.labels, classes=self.labels.classes[kept].copy())
+        return replace(self, volume=volume, labels=labels)

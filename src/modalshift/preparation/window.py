@@ -1,0 +1,199 @@
+"""Resampling from a scan's own grid to the network's, and back.
+
+Each axis is resampled by a matrix product, a few slices at a time: that runs at the speed of
+BLAS, averages where it shrinks, and never holds a large scan in floating point.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modalshift.core.geometry import Geometry
+from modalshift.core.labels import Labels
+from modalshift.core.plan import Plan
+from modalshift.core.volume import Volume
+from modalshift.preparation.intensity import Box, body_box, box_around
+from modalshift.preparation.orientation import Orientation
+
+Floats = NDArray[np.float32]
+_SLAB = 16
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """`count` working samples, `step` voxels apart, from `start` on an axis of `length` voxels."""
+
+    length: int
+    start: float
+    step: float
+    count: int
+
+    @property
+    def places(self) -> NDArray[np.float64]:
+        return self.start + (np.arange(self.count) + 0.5) * self.step
+
+    @property
+    def inside(self) -> NDArray[np.bool_]:
+        return (self.places >= 0) & (self.places <= self.length)
+
+    def there(self) -> Floats:
+        """(count, length). Samples outside the scan get no weight."""
+        distance = np.abs(self.places[:, None] - (np.arange(self.length) + 0.5))
+        overlap = np.clip((max(self.step, 1) + 1) / 2 - distance, 0, 1)
+        return _rows_sum_to_one(overlap * self.inside[:, None])
+
+    def back(self) -> Floats:
+        """(length, count): linear interpolation. Voxels outside the window get no weight."""
+        places = (np.arange(self.length) + 0.5 - self.start) / self.step
+        nearness = np.clip(1 - np.abs(places[:, None] - (np.arange(self.count) + 0.5)), 0, 1)
+        covered = (places >= 0) & (places <= self.count)
+        return _rows_sum_to_one(nearness * covered[:, None] * self.inside)
+
+
+def _rows_sum_to_one(weights: NDArray[np.float64]) -> Floats:
+    return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
+
+
+def _span(used: NDArray[np.bool_]) -> slice:
+    places = np.flatnonzero(used)
+    return slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
+
+
+def _slabs(span: slice) -> Iterator[slice]:
+    for first in range(span.start, span.stop, _SLAB):
+        yield slice(first, min(first + _SLAB, span.stop))
+
+
+class Window:
+    """The part of one 3D scan that a stage of the model looks at.
+
+    Args:
+        around: What to centre on; the body if None.
+        grow: Enlarge the window beyond the plan's patch, if what it centres on does not fit.
+    """
+
+    def __init__(
+        self,
+        volume: Volume,
+        plan: Plan,
+        modality: str,
+        *,
+        around: Box | None = None,
+        grow: bool = False,
+    ) -> None:
+        self._volume, self._plan, self._modality = volume, plan, modality
+        self._orientation = orientation_for(volume.geometry, plan)
+        self._slices = self._orientation.apply(volume.array)
+        self._spacing = spacing = self._orientation.spacing(volume.geometry)
+        box = around or body_box(self._slices, spacing, modality)
+
+        depth = len(self._slices)
+        count = int(np.clip(round(depth * spacing[0] / plan.slice_step), 1, depth))
+        self._axes = [_Axis(depth, 0, depth / count, count)]
+        for axis, side in enumerate(plan.patch):
+            needed = box.size[axis] / plan.spacing
+            if grow and needed > 1.1 * side:
+                side = plan.stride * int(np.ceil(needed / plan.stride))
+            length, step = self._slices.shape[axis + 1], plan.spacing / spacing[axis + 1]
+            slack = length - side * step
+            centred = box.centre[axis] / spacing[axis + 1] - side * step / 2
+            start = np.clip(centred, 0, slack) if slack > 0 else slack / 2
+            self._axes.append(_Axis(length, float(start), step, side))
+
+    @property
+    def slice_step(self) -> float:
+        """Millimetres between working slices."""
+        return float(self._axes[0].step * self._spacing[0])
+
+    def image(self) -> NDArray[np.uint8]:
+        """(slices, rows, columns), with the plan's intensity range spread over 0 to 255."""
+        inside = (slice(None), *(_span(axis.inside) for axis in self._axes[1:]))
+        if self._modality == "CT":
+            low, high = self._plan.ct_window
+            sampled = self._sample(self._slices, lambda slab: np.clip(slab, low, high))
+        else:
+            sampled = self._sample(self._slices, lambda slab: slab)
+            low, high = np.percentile(sampled[inside][:, ::2, ::2], self._plan.percentiles)
+        image = np.zeros(sampled.shape, np.uint8)
+        image[inside] = _to_bytes((sampled[inside] - low) / max(high - low, 1e-30))
+        return image
+
+    def labels(self, labels: Labels) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        """Each structure's share of each pixel, in 255ths, and where its labels are known.
+
+        The shapes are (slices, structures, rows, columns) and (slices, structures).
+        """
+        classes = self._orientation.apply(labels.classes)
+        shares = [
+            _to_bytes(self._sample(classes, np.uint8(n).__eq__))
+            for n in range(1, self._plan.classes)
+        ]
+        known = labels.known_slices(self._orientation.axes[0])[:: self._orientation.signs[0]]
+        return np.stack(shares, axis=1), self._axes[0].there() @ known > 0.999
+
+    def _sample(self, slices: NDArray[Any], convert: Callable[[NDArray[Any]], Any]) -> Floats:
+        across, down, along = (axis.there() for axis in self._axes)
+        rows, columns = _span(down.any(axis=0)), _span(along.any(axis=0))
+        sampled = np.zeros((len(across), len(down), len(along)), np.float32)
+        for slab in _slabs(slice(0, len(slices))):
+            values = convert(slices[slab, rows, columns])
+            if values.any():
+                shrunk = down[:, rows] @ values.astype(np.float32) @ along[:, columns].T
+                reached = _span(across[:, slab].any(axis=1))
+                sampled[reached] += np.tensordot(across[reached, slab], shrunk, 1)
+        return sampled
+
+    def restore(self, probabilities: Floats) -> NDArray[np.uint8]:
+        """The likeliest class of each voxel of the scan, from (slices, classes, rows, columns)."""
+        result = np.zeros(self._volume.geometry.shape, np.uint8, order="F")
+        classes = self._orientation.apply(result)
+        across, down, along = (axis.back() for axis in self._axes)
+        # A structure can win only near a pixel where it beats the background.
+        leads = probabilities[:, 1:] - probabilities[:, :1]
+        for slab in _slabs(slice(0, len(classes))):
+            near = _span(across[slab].any(axis=0))
+            best = np.zeros(classes[slab].shape, np.float32)
+            for n, lead in enumerate(leads[near].swapaxes(0, 1), start=1):
+                ahead = (lead > 0).any(axis=0)
+                rows = _span(down @ ahead.any(axis=1) > 0)
+                columns = _span(along @ ahead.any(axis=0) > 0)
+                grown = down[rows] @ np.tensordot(across[slab, near], lead, 1) @ along[columns].T
+                np.putmask(classes[slab, rows, columns], grown > best[:, rows, columns], n)
+                np.maximum(best[:, rows, columns], grown, out=best[:, rows, columns])
+        return result
+
+    def locate(self, probabilities: Floats) -> Box | None:
+        """Where in the scan the structures lie, if any was found."""
+        found = box_around(probabilities.argmax(axis=1), np.full(3, self._plan.spacing))
+        corner = np.array([axis.start for axis in self._axes[1:]]) * self._spacing[1:]
+        return found and Box(found.centre + corner, found.size)
+
+
+def _to_bytes(fractions: Floats) -> NDArray[np.uint8]:
+    return (np.clip(fractions, 0, 1) * 255 + 0.5).astype(np.uint8)
+
+
+def orientation_for(geometry: Geometry, plan: Plan) -> Orientation:
+    return Orientation.nearest(geometry, plan.directions, follow_stack=plan.follow_stack)
+
+
+def labelled_box(volume: Volume, labels: Labels, plan: Plan) -> Box | None:
+    """Where in a labelled scan the structures lie."""
+    orientation = orientation_for(volume.geometry, plan)
+    return box_around(orientation.apply(labels.classes), orientation.spacing(volume.geometry))
+
+
+def with_neighbours(count: int, slice_step: float, plan: Plan) -> NDArray[np.int_]:
+    """(count, channels): for each slice of a scan, the slices that the network sees with it."""
+    reach = max(1, round(plan.neighbour_mm / slice_step))
+    offsets = [-reach, 0, reach] if plan.neighbour_mm else [0]
+    return np.clip(np.arange(count)[:, None] + offsets, 0, count - 1)
+
+
+def with_background(shares: NDArray[np.uint8]) -> Floats:
+    """Stored labels as probabilities, (slices, classes, rows, columns)."""
+    fractions = shares / np.float32(255)
+    return np.concatenate([1 - fractions.sum(axis=1, keepdims=True), fractions], axis=1)

@@ -1,0 +1,131 @@
+"""Appearance randomisation: the same anatomy in contrasts that no scanner made."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from modalshift.core.records import Record
+from modalshift.sampling.batch import Batch
+from modalshift.sampling.draw import Draw
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Strength = Annotated[float, Field(ge=0)]
+_LEVELS = 256
+_KNOTS = 6
+
+
+class Appearance(Record):
+    """How far appearance strays.
+
+    Attributes:
+        gamma: The largest logarithm of the exponent.
+        curve: How often intensities pass through a random curve, which may reorder tissues.
+        structures: How often each structure gets a brightness and contrast of its own.
+        invert: How often such a structure has its own contrast inverted.
+        blob: How often one structure gets patches of another intensity, as scar makes.
+        texture: How often the slice is blended with the output of a random network.
+        blur: How often the slice is blurred or sharpened.
+        bias: The deviation of the logarithm of a smooth gain.
+        noise: The largest deviation of the noise.
+    """
+
+    gamma: Strength = 0.6
+    curve: Probability = 0.5
+    structures: Probability = 0.5
+    shift: Strength = 0.25
+    invert: Probability = 0.2
+    blob: Probability = 0.4
+    texture: Probability = 0.35
+    blur: Probability = 0.0
+    bias: Strength = 0.2
+    noise: Strength = 0.06
+
+
+def randomise(batch: Batch, draw: Draw, how: Appearance) -> Batch:
+    images = _curve(batch.images, draw, how)
+    if how.structures or how.blob:
+        images = _repaint_structures(images, batch.labels, draw, how)
+    if how.texture:
+        images = _random_network(images, draw, how.texture)
+    if how.blur:
+        blurred = F.avg_pool2d(images, 3, 1, 1)
+        amount = draw.chance(how.blur, 1, 1, 1) * draw.uniform(-1, 1, 1, 1, 1)
+        images = torch.lerp(images, blurred, amount)
+    size = images.shape[2:]
+    images = images * torch.exp(draw.smooth(1, 4, size) * how.bias)
+    # One field of noise serves every channel, in different places: drawing it is the dear part.
+    noise = draw.normal(size[0] + images.shape[1] - 1, size[1]) * draw.uniform(0, how.noise, 1, 1)
+    return replace(batch, images=images + noise.unfold(1, size[0], 1).transpose(2, 3))
+
+
+def _curve(images: Tensor, draw: Draw, how: Appearance) -> Tensor:
+    """Gamma and a random piecewise-linear curve, as one table per sample.
+
+    The knots sit partly at quantiles, so tissues that are close in intensity but common, such as
+    fat and air in CT, can come far apart. Air mostly stays dark, as it does in every modality.
+    """
+    levels = (images.flatten(1) * (_LEVELS - 1) + 0.5).long().clamp_(0, _LEVELS - 1)
+    ramp = torch.linspace(0, 1, _LEVELS, device=images.device)
+    some = levels[:, ::7]
+    counts = images.new_zeros(len(images), _LEVELS).scatter_add_(1, some, (some > 1).float())
+    quantiles = (counts.cumsum(1) + ramp) / (counts.sum(1, keepdim=True) + 1)
+    place = torch.lerp(ramp, quantiles, draw.uniform(0, 1, 1)) * (_KNOTS - 1)
+
+    heights = draw.uniform(0, 1, _KNOTS)
+    heights[:, 0] *= draw.chance(0.15)
+    knots = torch.arange(_KNOTS, device=images.device)
+    curve = ((1 - (place[..., None] - knots).abs()).clamp_(min=0) * heights[:, None]).sum(2)
+    gamma = ramp ** torch.exp(draw.uniform(-1, 1, 1) * how.gamma)
+    table = torch.lerp(gamma, curve, draw.chance(how.curve, 1) * draw.uniform(0.5, 1, 1))
+    table = table / table.amax(1, keepdim=True).clamp(min=1e-3)
+    return table.gather(1, levels).view_as(images)
+
+
+def _repaint_structures(images: Tensor, labels: Tensor, draw: Draw, how: Appearance) -> Tensor:
+    """Scale and shift each structure about its mean, and put blobs into one of them."""
+    structures, size = labels.shape[1], labels.shape[2:]
+    shares = labels.flatten(2)
+    middle = images[:, images.shape[1] // 2].flatten(1)
+    means = (shares @ middle[..., None])[..., 0] / (shares.sum(2) + 1e-3)
+
+    repainted = draw.chance(how.structures, 1)
+    sign = 1 - 2 * draw.chance(how.invert, structures)
+    gain = repainted * (sign * draw.uniform(0.6, 1.4, structures) - 1)
+    shift = repainted * draw.uniform(-1, 1, structures) * how.shift - gain * means
+    chosen = draw.uniform(0, 1, structures)
+    scarred = (chosen == chosen.amax(1, keepdim=True)) * draw.chance(how.blob, 1)
+    maps = (torch.stack([gain, shift, scarred], dim=1) @ shares).unflatten(2, size)
+    gain_map, shift_map, scar_map = maps.split(1, dim=1)
+
+    blobs = scar_map * torch.sigmoid(6 * (draw.smooth(1, 7, size) - 0.5))
+    painted = torch.addcmul(shift_map, images, gain_map + 1)
+    return torch.lerp(painted, draw.uniform(0, 1.1, 1, 1, 1), 0.9 * blobs).clamp_(min=0)
+
+
+def _random_network(images: Tensor, draw: Draw, probability: float) -> Tensor:
+    """Blend with the output of a freshly drawn shallow network (GIN; Ouyang et al., 2022)."""
+    layers = [(2, 1, 3), (2, 2, 1), (2, 2, 3), (1, 2, 1)]
+    kernels = [draw.normal(made, taken, side, side) for made, taken, side in layers]
+    biases = [draw.normal(made) for made, _, _ in layers]
+    blend = draw.uniform(0, 1, 1, 1, 1)
+    chosen = torch.from_numpy(np.flatnonzero(draw.on_host() < probability)).to(images.device)
+    if not len(chosen):
+        return images
+
+    plain = images[chosen]
+    spread, centre = torch.std_mean(plain, dim=(1, 2, 3), keepdim=True)
+    # Samples become groups, so that each has its own network and its channels share it.
+    made = ((plain - centre) / (spread + 1e-3)).transpose(0, 1)
+    for depth, (kernel, bias) in enumerate(zip(kernels, biases, strict=True)):
+        made = F.leaky_relu_(made) if depth else made
+        weights = kernel[chosen].flatten(0, 1), bias[chosen].flatten()
+        made = F.conv2d(made, *weights, padding="same", groups=len(chosen))
+    made = made.transpose(0, 1)
+    made_spread, made_centre = torch.std_mean(made, dim=(1, 2, 3), keepdim=True)
+    made = (made - made_centre) * (spread / (made_spread + 1e-3)) + centre
+    return images.index_copy(0, chosen, torch.lerp(plain, made, blend[chosen]))

@@ -1,0 +1,26 @@
+"""Choosing where to train, and in which precision."""
+
+import torch
+from lightning_fabric import Fabric
+
+from modalshift.core.errors import UsageError
+
+Device = torch.device
+
+
+def choose_device(asked: str) -> torch.device:
+    """The device named, or for "auto" a CUDA or Apple GPU where there is one."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if asked == "auto":
+        return torch.device(next(kind for kind, found in present.items() if found))
+    kind, _, index = asked.lower().partition(":")
+    if kind not in present or (index and not index.isdecimal()):
+        raise UsageError(f"--device takes auto, cpu, mps, cuda or cuda:N, not '{asked}'")
+    if not present[kind] or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
+        raise UsageError(f"torch finds no device '{asked}' here; try --device cpu")
+    return torch.device(asked.lower())
+
+
+def make_fabric(device: torch.device) -> Fabric:
+    devices = [device.index or 0] if device.type == "cuda" else 1
+    return Fabric(accelerator=device.type, devices=devices, precision="32-true")

@@ -1,0 +1,71 @@
+"""Writing trained networks into a model's folder."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Mapping
+from copy import deepcopy
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from modalshift.core.files import write_bytes
+from modalshift.core.plan import Plan
+from modalshift.inference.description import Member
+
+
+class _Probabilities(nn.Module):
+    def __init__(self, segmenter: nn.Module) -> None:
+        super().__init__()
+        self.segmenter = segmenter
+
+    def forward(self, slices: Tensor) -> Tensor:
+        return self.segmenter(slices).softmax(dim=1)
+
+
+def export_segmenters(
+    segmenters: Mapping[str, nn.Module], plan: Plan, folder: Path
+) -> dict[str, Member]:
+    """Write each distinct network once, and say which files serve each domain."""
+    members = {each: _export(each, plan, folder) for each in set(segmenters.values())}
+    return {domain: members[network] for domain, network in segmenters.items()}
+
+
+def _export(network: nn.Module, plan: Plan, folder: Path) -> Member:
+    """Files are named by content, so a new model never overwrites a part of the one before."""
+    network = deepcopy(network).cpu().eval()
+    state = {name: value.contiguous().clone() for name, value in network.state_dict().items()}
+    weights = safetensors.torch.save(state)
+    stem = f"segmenter-{hashlib.sha256(weights).hexdigest()[:12]}"
+    member = Member(graph=f"{stem}.onnx", weights=f"{stem}.safetensors")
+    example = torch.zeros(1, plan.channels, plan.stride, plan.stride)
+    write_bytes(
+        folder / member.graph,
+        to_onnx(_Probabilities(network), {"slices": example}, "probabilities"),
+    )
+    write_bytes(folder / member.weights, weights)
+    return member
+
+
+def to_onnx(network: nn.Module, examples: Mapping[str, Tensor], output: str) -> bytes:
+    """A graph for any number of samples and, in inputs with four axes, any rows and columns."""
+    image_axes = {0: "samples", 2: "rows", 3: "columns"}
+    axes = {
+        name: image_axes if each.ndim == 4 else {0: "samples"} for name, each in examples.items()
+    }
+    graph = io.BytesIO()
+    # The tracing exporter takes a tenth of a second; the newer one takes many seconds of a budget.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network.eval(),
+            tuple(examples.values()),
+            graph,  # type: ignore[arg-type]
+            input_names=list(examples),
+            output_names=[output],
+            dynamic_axes={**axes, output: image_axes},
+            opset_version=17,
+            dynamo=False,
+        )
+    return graph.getvalue()

@@ -1,0 +1,160 @@
+"""`train`: from a study to a run that holds a model."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from modalshift.core.errors import DataError, UsageError
+from modalshift.core.files import write_text
+from modalshift.core.run import Plans, Request, Run, RunRecord
+from modalshift.core.study import load_study
+from modalshift.methods.registry import settings_for
+from modalshift.training.devices import choose_device
+from modalshift.workflows.prepare import StudyData
+from modalshift.workflows.stages import Stages
+
+log = logging.getLogger(__name__)
+
+DEFAULT_METHOD = "self-training"
+DEFAULT_MINUTES = 10.0
+_STEPS_PER_MINUTE = 600  # on two cores; sizes the plan for --steps, which may read no clock
+_LOCK = ".lock"
+
+
+def train(
+    study: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    method: str | None = None,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    plan: str | os.PathLike[str] | None = None,
+    started: float | None = None,
+) -> Run:
+    """Train a model on a study's sources and targets, in the folder `output`.
+
+    Args:
+        method: "self-training" by default.
+        settings: Changes to the method's settings, as `--set` makes them: `{"randomise": False}`.
+        minutes: The whole call up to the saved model; 10 by default.
+        steps: A budget in steps instead. One seed then always gives the same weights on a CPU.
+        resume: Go on with the run in `output`. Options left out are taken from that run.
+        plan: An edited `plan.json` to use in place of the derived plan.
+        started: When the budget began, by `time.monotonic`, if before this call.
+
+    Example:
+        run = modalshift.train("study.toml", "run", minutes=5)
+    """
+    started = time.monotonic() if started is None else started
+    run = Run(Path(output))
+    earlier = _earlier_record(run, resume)
+    request = _request(earlier and earlier.request, method, preset, settings, seed, minutes, steps)
+    where = choose_device(device)
+    data = StudyData(load_study(Path(study)))
+    plans = Plans.read(Path(plan)) if plan else None
+
+    if earlier:
+        _refuse_changes(run, earlier, request, data, plans)
+        if earlier.finished:
+            log.info("%s has already finished", run)
+            return run
+        plans = Plans.read(run.plan_file)
+    elif plans is None:
+        effort = request.minutes or (request.steps or 0) / _STEPS_PER_MINUTE
+        plans = Plans(stages=tuple(data.plans(effort)))
+    if any(len(stage.pieces) != len(data.study.structures) for stage in plans.stages):
+        raise DataError("the plan needs one entry in 'pieces' for each of the study's structures")
+
+    with _sole_writer(run):
+        record = earlier or RunRecord(study=data.study.path, data=data.key, request=request)
+        run.write_record(record)
+        write_text(run.plan_file, plans.model_dump_json(indent=2))
+        Stages(run, record, data, plans.stages, where, started).train()
+    log.info(
+        "To share the model, copy %s alone. The rest of %s holds patients' images and case names.",
+        *(run.model, run),
+    )
+    return run
+
+
+def _earlier_record(run: Run, resume: bool) -> RunRecord | None:
+    """The run to go on with, if any. Refuses a folder whose content a new run would replace."""
+    if run.folder.exists() and not run.folder.is_dir():
+        raise UsageError(f"{run} is a file; give a new folder for the run")
+    if not run.record_file.exists():
+        if any(not entry.name.startswith(".") for entry in run.folder.glob("*")):
+            raise UsageError(f"{run} is not empty and is not a run; give a new folder")
+        return None
+    record = run.record
+    if not record.seconds and not run.model.exists() and not any(run.folder.rglob("checkpoint.pt")):
+        return record if resume and run.plan_file.exists() else None  # nothing was trained yet
+    if not resume:
+        raise UsageError(f"{run} already holds a run. Give a new folder, or go on with --resume")
+    return record
+
+
+def _request(
+    earlier: Request | None,
+    method: str | None,
+    preset: str | None,
+    changes: Mapping[str, Any] | None,
+    seed: int | None,
+    minutes: float | None,
+    steps: int | None,
+) -> Request:
+    if minutes is not None and steps is not None:
+        raise UsageError("give --minutes or --steps, not both")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise UsageError("--minutes must be a number above 0")
+    if steps is not None and steps < 1:
+        raise UsageError("--steps must be 1 or more")
+    if seed is not None and not 0 <= seed < 2**63:
+        raise UsageError("--seed must be a whole number from 0 up")
+    if minutes is None and steps is None:
+        minutes, steps = (earlier.minutes, earlier.steps) if earlier else (DEFAULT_MINUTES, None)
+    method = (method or (earlier.method if earlier else DEFAULT_METHOD)).lower().replace("_", "-")
+    settings = settings_for(method, preset, changes or {}).model_dump(mode="json")
+    if earlier and method == earlier.method and not (preset or changes):
+        settings = earlier.settings
+    if seed is None:
+        seed = earlier.seed if earlier else 0
+    return Request(method=method, settings=settings, seed=seed, minutes=minutes, steps=steps)
+
+
+def _refuse_changes(
+    run: Run, earlier: RunRecord, request: Request, data: StudyData, plans: Plans | None
+) -> None:
+    before = dict(earlier.request) | earlier.request.settings
+    after = dict(request) | request.settings
+    changed = [key for key in before if key != "settings" and before[key] != after.get(key)]
+    if plans and plans != Plans.read(run.plan_file):
+        changed.append("plan")
+    if changed:
+        raise UsageError(
+            f"{run} was begun with another {', '.join(changed)}. Resume it with the same "
+            "options or with none, or train into a new folder"
+        )
+    if data.key != earlier.data:
+        raise DataError(f"the study's data has changed since {run} was begun; use a new folder")
+
+
+@contextmanager
+def _sole_writer(run: Run) -> Iterator[None]:
+    run.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(run.folder / _LOCK, blocking=False):
+            yield
+    except Timeout:
+        raise UsageError(f"another process is training in {run}") from None
