@@ -1,4 +1,4 @@
-"""Whether DICOM scans are of one kind, and a series filter that makes them so."""
+"""The kinds of scan in a DICOM export, and a series filter that keeps one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -33,18 +33,9 @@ def _by_protocol(scans: Sequence[Scan]) -> dict[SeriesFilter, list[Scan]]:
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def mixed_protocols(scans: Sequence[Scan]) -> list[str]:
-    """A line for each protocol, where the scans seem to be of several kinds; otherwise none.
-
-    Echo times and the tilt of oblique stacks vary between the patients of one protocol.
-    """
-    groups = _by_protocol(scans)
-    per_patient = Counter(key for each in groups.values() for key in {s.patient for s in each})
-    kinds = {(each.modality, name_key(each.description or "")) for each in groups}
-    views = {each.orientation for each in groups} - {"oblique"}
-    if max(len(kinds), len(views), *per_patient.values()) <= 1:
-        return []
-    return [f"{len(members)} x {protocol}" for protocol, members in groups.items()]
+def list_protocols(scans: Sequence[Scan]) -> list[str]:
+    """A line for each protocol, the commonest first."""
+    return [f"{len(members)} x {protocol}" for protocol, members in _by_protocol(scans).items()]
 
 
 def propose_filter(scans: Sequence[Scan], labelled: Collection[Scan] = ()) -> SeriesFilter | None:

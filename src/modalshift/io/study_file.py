@@ -9,6 +9,7 @@ from typing import Any
 import tomlkit
 
 from modalshift.core.files import write_text
+from modalshift.core.records import Record
 from modalshift.io.names import printable
 
 
@@ -46,6 +47,11 @@ def write_study(
 def slug(text: str) -> str:
     """Text as the name of a domain or a structure: `T2 SPIR` is `t2_spir`."""
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")[:48]
+
+
+def as_toml(record: Record) -> str:
+    """A record as it is typed after `=` in a study file."""
+    return _item(record.model_dump(exclude_none=True), Path()).as_string()
 
 
 def _table_depth(place: tuple[str, ...]) -> int:

@@ -83,7 +83,7 @@ def upright(array: NDArray[Any], geometry: Geometry) -> tuple[NDArray[Any], floa
     left, up = (axis for axis in range(3) if axis != normal)
     column, row = sorted(in_plane, key=lambda axis: abs(directions[axis, up]))
     flips = [axis for axis, way in ((row, up), (column, left)) if directions[axis, way] > 0]
-    stack = np.flip(array, flips).transpose(across, row, column)
+    stack = np.flip(array, tuple(flips)).transpose(across, row, column)
     return stack, float(geometry.spacing[row] / geometry.spacing[column])
 
 

@@ -15,7 +15,7 @@ from modalshift.io.find import chosen_scans, passes, survey
 from modalshift.io.inventory import Paths, as_paths
 from modalshift.io.label_sets import LabelSet, find_label_sets
 from modalshift.io.names import ROLE_WORDS, numbered, words_of
-from modalshift.io.protocols import mixed_protocols, propose_filter
+from modalshift.io.protocols import list_protocols, propose_filter
 from modalshift.io.scan import Scan
 from modalshift.io.study_file import slug, write_study
 from modalshift.preparation.intensity import thumbnail
@@ -133,20 +133,17 @@ def _examine(images: Path, labels: Path | None) -> _Folder:
         files = [path for scan in scans if scan.format != "dicom" for path in scan.files]
         label_sets = find_label_sets(labels, images=files)
 
-    notes: dict[tuple[str, ...], str] = {}
-    series = None
-    protocols = mixed_protocols(scans)
-    if protocols:
-        contours = [each.contour for each in label_sets if each.contour]
-        labelled = {scan for scan in scans if any(each.refers_to(scan) for each in contours)}
-        series = propose_filter(scans, labelled)
-        scans = [scan for scan in scans if series is None or passes(scan, series)]
-        log.warning("%s mixes protocols. See what the study file says of them.", images)
+    protocols = list_protocols(scans)
+    contours = [each.contour for each in label_sets if each.contour]
+    labelled = {scan for scan in scans if any(each.refers_to(scan) for each in contours)}
+    if series := propose_filter(scans, labelled):
+        scans = [scan for scan in scans if passes(scan, series)]
+        log.warning("%s mixes protocols. The study keeps those with %s", images, series)
     role = "A source, since it has labels" if labels else "A target, since it has no labels"
-    notes[()] = f"{role}. Scans: {len(scans)}."
-    if protocols:
+    notes: dict[tuple[str, ...], str] = {(): f"{role}. Scans: {len(scans)}."}
+    if len(protocols) > 1:
         lines = "".join(f"\n  {line}" for line in protocols[:_MOST_LISTED])
-        notes[()] += f"\nThe folder mixes protocols, among which `series` chooses:{lines}"
+        notes[()] += f"\nThe folder has these protocols, among which `series` chooses:{lines}"
 
     if stated := [scan.modality for scan in scans if scan.modality]:
         modality = max(stated, key=stated.count)

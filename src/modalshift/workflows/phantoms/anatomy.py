@@ -48,8 +48,8 @@ class Torso:
         cavity = self._fill((0, 3, 0), (124, 84, _TUBE), squareness=2.4)
         yield "fat", None, cavity
 
-        for place in ((22, 56, -52), (-22, 54, -58), (-98, 18, -44), (66, 40, -62), (-58, 8, -58)):
-            place = self._near(place, 6)
+        for loop in ((22, 56, -52), (-22, 54, -58), (-98, 18, -44), (66, 40, -62), (-58, 8, -58)):
+            place = self._near(loop, 6)
             yield "bowel", None, cavity * self._fill(place, self._sized((17, 15, 26), 0.2))
         yield "spleen", None, cavity * self._organ((-98, -30, 40), (21, 42, 42), turn=30)
 
