@@ -13,6 +13,7 @@ STORAGE_ORDERS = [
     for axes in permutations(range(3))
     for signs in product((1, -1), repeat=3)
 ]
+_NRRD_TYPES = {"float32": "float", "float64": "double"}
 
 
 def noise(shape=SHAPE, dtype=np.int16, seed=0):
@@ -54,7 +55,7 @@ def save_nrrd(path, array, affine=AFFINE, fields=None, *, encoding="gzip"):
     stored = np.moveaxis(array, -1, 0) if layered else array
     lines = [
         "NRRD0004",
-        f"type: {dict(float32='float', float64='double').get(array.dtype.name, array.dtype)}",
+        f"type: {_NRRD_TYPES.get(array.dtype.name, array.dtype)}",
         f"dimension: {array.ndim}",
         "space: left-posterior-superior",
         f"sizes: {' '.join(map(str, stored.shape))}",

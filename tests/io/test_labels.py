@@ -100,6 +100,7 @@ def test_large_and_nearly_whole_values_map_to_classes(from_map, values):
     ("array", "message"),
     [
         (blocks((1, 1.5), np.float32), "fractions such as 1.5"),
+        (blocks((0.001, 0.002), np.float32), "fractions"),
         (noise() - 100, "Is it an image"),
         (noise(), "an image or was interpolated"),
     ],

@@ -98,7 +98,18 @@ def test_a_decompression_bomb_is_refused_from_the_header(tmp_path):
     assert "the limit is 200 times" in find_scans(path)[0].problem
 
 
-_WORDS = [b"", b"0", b"-1", b"nan", b"1e999", b"99999999999", b"\xff\0", b"\n", b"none", b"2"]
+_WORDS = [
+    b"",
+    b"0",
+    b"-1",
+    b"nan",
+    b"1e999",
+    b"99999999999",
+    b"\xff\0",
+    b"\n",
+    b"none",
+    b"9" * 5000,
+]
 
 
 @given(
@@ -115,6 +126,17 @@ def test_any_damage_to_a_header_gives_a_sound_volume_or_a_message(tmp_path_facto
         assert read(path).geometry.voxel_ml > 0
     except DataError as error:
         assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [("raw.nrrd", b"int16", b"9" * 5000), ("raw.mha", b"NDims = 3", b"NDims = -1")],
+    ids=["long field", "negative count"],
+)
+def test_headers_that_would_crash_itk_never_reach_it(tmp_path, name, right, wrong):
+    path = WRITERS[name](tmp_path / name, noise())
+    path.write_bytes(path.read_bytes().replace(right, wrong))
+    assert "header is damaged" in find_scans(path)[0].problem
 
 
 def test_a_mask_is_one_layer_with_names_values_and_colours(tmp_path):

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+_SKIPPED_SHOWN = 10
+
 SeriesOption = Annotated[
     str | None,
     typer.Option(
@@ -61,10 +63,10 @@ def _lines(facts: dict[str, Any]) -> list[str]:
         f"problem with {each['case']}: {each['problem']}" for each in volumes if each["problem"]
     ]
     lines += [f"problem: {each['problem']}" for each in labels if each["problem"]]
-    reasons: dict[str, list[str]] = {}
-    for each in facts["skipped"]:
-        reasons.setdefault(each["reason"], []).append(each["source"])
-    lines += [f"skipped, {reason}: {some(sources, 3)}" for reason, sources in reasons.items()]
+    skipped = [f"skipped {each['source']}: {each['reason']}" for each in facts["skipped"]]
+    lines += skipped[:_SKIPPED_SHOWN]
+    if skipped[_SKIPPED_SHOWN:]:
+        lines.append(f"skipped {len(skipped) - _SKIPPED_SHOWN} more, which --json lists")
     lines.append(f"{len(volumes)} volume(s), {len(labels)} label set(s)")
     return [printable(line) for line in lines]
 

@@ -13,7 +13,9 @@ log = logging.getLogger(__name__)
 
 MAX_VALUE = 65535
 # Scaled 16-bit files miss whole numbers by 0.005 or so; interpolation misses by up to 0.5.
-_ROUNDING = 0.05
+_ROUNDING = 0.02
+# With fewer values than this, nobody need ask whether a file is a label map.
+_MANY_VALUES = 32
 _CHUNK_VOXELS = 1 << 22
 
 
@@ -37,7 +39,7 @@ def as_label_values(array: NDArray[Any], source: str) -> NDArray[Any]:
         return values
     for chunk, into in zip(_chunks(array), _chunks(values), strict=True):
         whole = np.rint(chunk)
-        if (between := np.abs(chunk - whole) > _ROUNDING).any():
+        if (between := np.abs(chunk - whole) > _ROUNDING * min(most, 1)).any():
             raise DataError(
                 f"it holds fractions such as {chunk[between][0]:.4g}, so it was interpolated or "
                 "is no label map. Resample labels by nearest neighbour."
@@ -54,8 +56,10 @@ def voxel_counts(values: NDArray[Any]) -> dict[int, int]:
     return {int(value): int(counts[value]) for value in np.flatnonzero(counts)}
 
 
-def is_speckled(values: NDArray[Any], among: list[int]) -> bool:
-    """Whether most voxels with these values differ from the next, as no drawn region's do."""
+def refuse_speckled(values: NDArray[Any], among: list[int]) -> None:
+    """Raise if these values are many and mostly differ from the next voxel's, as no region's do."""
+    if len(among) < _MANY_VALUES:
+        return
     chosen = np.zeros(MAX_VALUE + 1, bool)
     chosen[among] = True
     voxels = changes = 0
@@ -63,7 +67,11 @@ def is_speckled(values: NDArray[Any], among: list[int]) -> bool:
         here = chosen[chunk[1:]]
         voxels += int(np.count_nonzero(here))
         changes += int(np.count_nonzero(here & (chunk[1:] != chunk[:-1])))
-    return changes > 0.6 * voxels
+    if changes > 0.6 * voxels:
+        raise DataError(
+            f"it holds {len(among)} values that change from voxel to voxel, so it is an image or "
+            "was interpolated. Labels must be resampled by nearest neighbour."
+        )
 
 
 def _chunks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -16,7 +16,7 @@ from modalshift.core.structures import Structure, Structures, name_key
 from modalshift.core.study import Domain
 from modalshift.core.volume import Volume
 from modalshift.io.grids import onto
-from modalshift.io.label_maps import MAX_VALUE, is_speckled, voxel_counts
+from modalshift.io.label_maps import MAX_VALUE, refuse_speckled, voxel_counts
 from modalshift.io.label_set import Frames, LabelSet
 from modalshift.io.names import some
 from modalshift.io.scan import Regions, blaming
@@ -25,8 +25,6 @@ log = logging.getLogger(__name__)
 
 Kind = Literal["truth", "correction", "prediction"]
 
-# With fewer undeclared values than this, nobody need ask whether the file is a label map.
-_MANY_VALUES = 32
 _NOTES = {
     "values": "the study does not name the label values {}, so they count as background",
     "regions": "no structure has the name or alias of the regions {}, so they count as background",
@@ -123,11 +121,7 @@ class LabelReader:
 
     def _check_values(self, values: NDArray[np.uint16]) -> None:
         undeclared = [value for value in voxel_counts(values) if value not in self._declared]
-        if len(undeclared) >= _MANY_VALUES and is_speckled(values, undeclared):
-            raise DataError(
-                f"it holds {len(undeclared)} undeclared values that change from voxel to voxel, "
-                "so it is an image or was interpolated. Resample labels by nearest neighbour."
-            )
+        refuse_speckled(values, undeclared)
         self._note("values", undeclared)
 
     def _lookup_table(self) -> tuple[NDArray[np.uint8], set[int], tuple[bool, ...]]:

@@ -1,7 +1,7 @@
 """The text headers of NRRD and MetaImage, read for what ITK does not check.
 
 ITK follows a header to any path, fills in what a half-copied file lacks, and crashes on some
-damaged MetaImage headers.
+damaged headers.
 """
 
 import math
@@ -19,6 +19,8 @@ _NRRD_END = re.compile(rb"\n\r?\n")
 _META_END = re.compile(rb"ElementDataFile[^\n]{0,1000}\n")
 _META_LINE = re.compile(r"[^=:\x00-\x1f]{1,200}=[^\x00-\x08]{0,4000}")
 _META_TYPE = re.compile(r"MET_U?(CHAR|SHORT|INT|LONG|LONG_LONG|FLOAT|DOUBLE)(_ARRAY)?")
+# The NRRD library overruns a buffer when it complains of a long field.
+_NRRD_LINE = re.compile(r"(#|content: |[^:]{1,200}:=).*|[^\x00]{1,600}")
 # What MetaIO copies into buffers of 255 bytes.
 _META_SHORT_TEXTS = ("comment", "name", "objecttype", "objectsubtype", "acquisitiondate")
 
@@ -71,8 +73,8 @@ def read_header(path: Path, *, nrrd: bool) -> TextHeader:
     lines = [line.decode(errors="replace") for line in text.splitlines() if line.strip()]
     fields = (line.partition(": " if nrrd else "=") for line in lines)
     keys = {"".join(key.lower().split()): value.strip() for key, _, value in fields}
-    if not nrrd and not _is_sound_meta(lines, keys):
-        raise DataError("its header is damaged or cut short, or is not MetaImage's")
+    if not (all(map(_NRRD_LINE.fullmatch, lines)) if nrrd else _is_sound_meta(lines, keys)):
+        raise DataError("its header is damaged or cut short, or is of another format")
     name = keys.get("datafile" if nrrd else "elementdatafile", "").removeprefix("./")
     if name in ([""] if nrrd else ["LOCAL", "Local", "local"]):
         return TextHeader(keys, path, len(text))

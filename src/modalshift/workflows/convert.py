@@ -17,7 +17,7 @@ from modalshift.core.files import write_table
 from modalshift.core.volume import Volume
 from modalshift.io.find import Findings, chosen_scans, find_scans, survey
 from modalshift.io.grids import onto
-from modalshift.io.label_maps import as_label_values
+from modalshift.io.label_maps import as_label_values, refuse_speckled, voxel_counts
 from modalshift.io.label_sets import LabelSet, find_label_sets
 from modalshift.io.names import LABEL_WORDS, frame_name, numbered, safe_name, some, words_of
 from modalshift.io.scan import Regions, Scan, UnevenSlices, as_image, blaming
@@ -74,8 +74,9 @@ def convert(
     uneven = cast(UnevenSlices, uneven_slices)
     input, folder = Path(input).expanduser(), Path(output).expanduser()
     earlier = _earlier_rows(folder)
-    model = _only_scan(like, series) if like else None
-    scans, label_sets = _contents(input, survey(input, outside=folder), model, series)
+    found = survey(input, outside=folder)
+    model = _only_scan(like, series, found.label_sets) if like else None
+    scans, label_sets = _contents(input, found, model, series)
     image = model.read_as_stored(uneven_slices=uneven) if model else None
 
     result = Conversion()
@@ -98,8 +99,10 @@ def convert(
     return result
 
 
-def _only_scan(like: str | Path, series: str | None) -> Scan:
+def _only_scan(like: str | Path, series: str | None, label_sets: list[LabelSet]) -> Scan:
     scans = find_scans(like, series=series)
+    contours = [each.contour for each in label_sets if each.contour]
+    scans = [scan for scan in scans if any(each.refers_to(scan) for each in contours)] or scans
     if len(scans) > 1:
         raise UsageError(
             f"--like needs one image, but {like} holds {some(scan.name for scan in scans)}. "
@@ -134,6 +137,8 @@ def _pieces(
     frames = each.read(like)
     if maps := [_placed(frame, like) for frame in frames if isinstance(frame, Volume)]:
         arrays = [frame.array for frame in maps]
+        if like:
+            refuse_speckled(arrays[0], list(voxel_counts(arrays[0])))
         yield _Piece(name, maps[0].with_array(np.stack(arrays, -1)) if maps[1:] else maps[0])
     for t, regions in enumerate(frames):
         if isinstance(regions, Regions):
@@ -146,8 +151,10 @@ def _volume_of(scan: Scan, uneven_slices: UnevenSlices) -> Volume:
     volume = scan.read_as_stored(uneven_slices=uneven_slices)
     worded = LABEL_WORDS.intersection(words_of(scan.name))
     if scan.format != "dicom" and (worded or volume.array.dtype == np.uint8):
-        with suppress(DataError):
+        try:
             return volume.with_array(as_label_values(volume.array, scan.source))
+        except DataError as doubt:
+            log.warning("%s is converted as an image, not as labels: %s", scan.source, doubt)
     return as_image(volume, scan.source)
 
 
