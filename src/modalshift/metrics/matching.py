@@ -12,6 +12,7 @@ def confusion(
     predicted: NDArray[np.uint8], true: NDArray[np.uint8], structures: int
 ) -> NDArray[np.int64]:
     """Voxel counts by (true class, predicted class). Background on both sides is not counted."""
+    predicted, true = predicted.T, true.T  # Scans are stored first axis fastest.
     either = (predicted > 0) | (true > 0)
     pairs = true[either].astype(np.intp) * (structures + 1) + predicted[either]
     return np.bincount(pairs, minlength=(structures + 1) ** 2).reshape(structures + 1, -1)

@@ -82,7 +82,7 @@ def _known_masks(
     """Each structure's two masks, slices first, cropped to one box, and the box's first slice."""
     axis, count = geometry.slice_axis, len(truth.known)
     known = truth.known_slices(axis)
-    ours, theirs = np.moveaxis(predicted, axis, 0), np.moveaxis(truth.classes, axis, 0)
+    ours, theirs = (each.transpose(_order(geometry)) for each in (predicted, truth.classes))
     boxes = zip(ndimage.find_objects(ours, count), ndimage.find_objects(theirs, count), strict=True)
     for n, pair in enumerate(boxes):
         if known[:, n].any():
@@ -98,7 +98,11 @@ def _around(boxes: list[tuple[slice, ...]]) -> tuple[slice, ...]:
     )
 
 
-def _steps(geometry: Geometry) -> NDArray[np.float64]:
-    """The affine's columns, that of the slice axis first."""
+def _order(geometry: Geometry) -> list[int]:
+    """The slice axis, then the others as they lie in memory, where the first runs fastest."""
     axis = geometry.slice_axis
-    return geometry.affine[:3, [axis, *(other for other in range(3) if other != axis)]]
+    return [axis, *(other for other in (2, 1, 0) if other != axis)]
+
+
+def _steps(geometry: Geometry) -> NDArray[np.float64]:
+    return geometry.affine[:3, _order(geometry)]

@@ -115,7 +115,7 @@ def _domain_of(truth: Path, study: Study, name: str | None) -> Domain | None:
             "the study's targets number their structures differently. "
             f"Say whose truth this is with --domain: {', '.join(study.targets)}."
         )
-    return targets[0] if targets else None
+    return targets[0].model_copy(update={"name": "truth"}) if targets else None
 
 
 class _Scorer:
