@@ -63,6 +63,7 @@ def test_a_test_set_is_read_like_its_domain_unless_it_says_otherwise(load):
         ("\n", "\r\n"),
         ("\n[structures]", "\ufeff[Structures]\nbackground = 0"),
         ('"MR"', '" mri"'),
+        ('"CT"', '"c.t."'),
         ("modality", "Modality"),
         ('"ct/images"', r"'ct\images\'"),
         ("[tests.t2]", "[tests.T2]"),

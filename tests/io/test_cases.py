@@ -133,6 +133,14 @@ def test_contours_do_not_land_on_a_replan(tmp_path):
             cases_in(tmp_path, labels=labels)
 
 
+def test_a_half_copied_contour_file_is_named_as_the_cause(tmp_path):
+    write_series(tmp_path / "images", noise())
+    (path,) = draw_on(tmp_path / "images", tmp_path / "labels" / "rs")
+    path.write_bytes(path.read_bytes()[:1200])
+    with pytest.raises(DataError, match=r"rs\.rtstruct\.dcm.*(damaged|cut short)"):
+        labels_in(tmp_path)
+
+
 def test_two_files_for_one_structure_are_ambiguous_but_a_file_for_each_is_not(tmp_path):
     write_series(series := tmp_path / "images", noise())
     draw_on(series, tmp_path / "labels" / "a", format="seg", named=structures(liver=1))

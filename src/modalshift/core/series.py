@@ -1,5 +1,6 @@
 """Choosing among the series of an export."""
 
+import unicodedata
 from typing import Literal
 
 from pydantic import ValidationError, field_validator
@@ -11,8 +12,10 @@ from modalshift.core.structures import name_key
 
 def standard_modality(text: str) -> str:
     """DICOM's spelling: `mri` is `MR` and `pet` is `PT`."""
-    text = text.strip().upper()
-    return {"MRI": "MR", "PET": "PT"}.get(text, text)
+    letters = name_key(unicodedata.normalize("NFKC", text)).upper()
+    if not letters:
+        raise ValueError('must name one, such as "CT" or "MR"')
+    return {"MRI": "MR", "PET": "PT"}.get(letters, letters)
 
 
 class SeriesFilter(Record):

@@ -37,7 +37,7 @@ class Domain(Record):
     """
 
     name: str
-    modality: str = Field(min_length=1)
+    modality: str
     images: Path
     labels: Path | None = None
     corrections: Path | None = None
@@ -107,6 +107,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise DataError("lists or tables are nested too deeply") from None
     except ValueError as error:
         hint = " Write paths with / or put them in 'single quotes'." if "\\" in text else ""
+        hint += " It holds no-break spaces; retype them." if "\xa0" in text else ""
         raise DataError(f"this is not valid TOML: {error}.{hint}") from None
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from modalshift.core.errors import DataError
 from modalshift.core.structures import Structures, name_key
 from modalshift.core.study import Domain
+from modalshift.io.drawn_on import scans_of
 from modalshift.io.label_set import LabelSet, in_time, side_by_side
 from modalshift.io.label_sets import region_keys
 from modalshift.io.names import frame_name, some
@@ -49,8 +50,9 @@ def _pair_by_reference(
 ) -> Pairing[Scan, LabelSet]:
     pairing: Pairing[Scan, LabelSet] = Pairing()
     drawn_on = defaultdict(list)
-    for each in contours:
-        referred = [scan for scan in scans if each.contour and each.contour.refers_to(scan)]
+    files = {each.contour: each for each in contours if each.contour}
+    for contour, referred in scans_of(list(files), scans).items():
+        each = files[contour]
         if len(referred) == 1:
             drawn_on[referred[0]].append(each)
         elif referred:
@@ -59,8 +61,8 @@ def _pair_by_reference(
             pairing.right_alone.append(each)
     wanted = region_keys(structures)
     for scan, sets in drawn_on.items():
-        files = Counter(key for each in sets for key in set(map(name_key, each.names)) & wanted)
-        if scan.frames == 1 and max(files.values(), default=0) > 1:
+        claims = Counter(key for each in sets for key in set(map(name_key, each.names)) & wanted)
+        if scan.frames == 1 and max(claims.values(), default=0) > 1:
             pairing.ambiguous.append(([scan], sets))
         else:
             pairing.pairs.append((scan, side_by_side(sets) if sets[1:] else sets[0]))
@@ -108,6 +110,8 @@ def check_pairing(
         else:
             log.warning("%s: %s", domain.name, orphans)
     if problems:
+        unpaired: list[Scan | LabelSet] = [*pairing.left_alone, *pairing.right_alone]
+        problems += [each.problem for each in unpaired if each.problem][:5]
         involved = [*pairing.left_alone, *(s for scans, _ in pairing.ambiguous for s in scans)]
         remedy = _BY_REFERENCE if any(scan.format == "dicom" for scan in involved) else _BY_NAME
         lines = "".join(f"\n  {problem}" for problem in problems)

@@ -62,7 +62,7 @@ def _in_order_of(
         return array, grid
     array, affine = array.transpose(order), grid.affine[:, [*order, 3]]
     for axis in np.flatnonzero(cosines[range(3), order] < 0):
-        array = np.flip(array, axis)
+        array = np.flip(array, int(axis))
         affine[:, 3] += affine[:, axis] * (array.shape[axis] - 1)
         affine[:, axis] *= -1
     i, j, k = array.shape
@@ -93,7 +93,7 @@ def _nearest(array: NDArray[Any], grid: Geometry, target: Geometry) -> NDArray[A
     )
 
 
-def _apart(to_source: NDArray[np.float64], target: Geometry, grid: Geometry) -> bool:
+def _apart(to_source: NDArray[Any], target: Geometry, grid: Geometry) -> bool:
     corners = np.array([(*corner, 1) for corner in product(*((0, n - 1) for n in target.shape))])
     seen = (corners @ to_source.T)[:, :3]
     return bool((seen.max(axis=0) < -0.5).any() or (seen.min(axis=0) + 0.5 > grid.shape).any())

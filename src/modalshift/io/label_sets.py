@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modalshift.core.errors import DataError
 from modalshift.core.structures import Structures, name_key
+from modalshift.io.drawn_on import scans_of
 from modalshift.io.inventory import Entry, Inventory, Paths, as_paths, take_inventory
 from modalshift.io.label_set import LabelSet, from_contours, from_file, from_masks
 from modalshift.io.names import (
@@ -76,7 +77,8 @@ def split_labels(
     sure += [entry for entry in listed if any(map(_says_labels, entry.place[:-1]))]
     sure += [e for e in worded if name_key(region_name(e.name)) in wanted]
     marked = {*labels, *sure, *worded}
-    if plain := [*found.series, *(entry for entry in found.entries if entry not in marked)]:
+    plain: list[Scan | Entry] = [*found.series, *(e for e in found.entries if e not in marked)]
+    if plain:
         alone = set(pair_by_name(plain, worded).right_alone)
         labels.update(
             sure, (e for e in worded if e not in alone or (e.stored and e.stored.one_byte))
@@ -90,9 +92,8 @@ def label_sets_of(
 ) -> list[LabelSet]:
     """`entries` and the inventory's contour files as label sets, each with a name of its own."""
     sets = _grouped(entries, structures)
-    for contour in found.contours:
+    for contour, images in scans_of(found.contours, scans).items():
         place, given = found.origins[contour.path]
-        images = [scan for scan in scans if contour.refers_to(scan)]
         image = images[0] if len(images) == 1 else None
         sets.append(replace(from_contours(contour), place=place, given=given, image=image))
     folders = [each.files[0].parent if each.format == "folder" else each.files[0] for each in sets]

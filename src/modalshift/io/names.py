@@ -21,7 +21,7 @@ LABEL_WORDS = frozenset({
 # Words that say what a file is for, and so nothing of which case it is.
 ROLE_WORDS = LABEL_WORDS | {
     "image", "images", "imagestr", "imagests", "imaging", "img", "volume", "volumes", "vol",
-    "scan", "scans", "corrected", "edited", "pred", "prediction",
+    "scan", "scans", "corrected", "edited", "pred", "prediction", "roi", "ref", "reference",
 }  # fmt: skip
 
 

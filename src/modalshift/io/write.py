@@ -29,7 +29,8 @@ def write_mask(
     paths = mask_paths(stem, format, len(mask.frames()))
     if mask.array.dtype not in (np.uint8, np.uint16):
         smallest = np.min_scalar_type(max(structure.value for structure in structures))
-        mask = mask.with_array(np.rint(mask.array).astype(smallest))
+        whole = np.rint(mask.array) if mask.array.dtype.kind == "f" else mask.array
+        mask = mask.with_array(whole.astype(smallest))
     if format == "nifti":
         nifti.write(mask, paths[0])
     elif format == "nrrd":
