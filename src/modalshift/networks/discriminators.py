@@ -1,0 +1,61 @@
+"""Critics that judge patches, and the normalisation that tells a network the domain."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrizations import spectral_norm
+
+
+def instance_norm(x: Tensor) -> Tensor:
+    """Each channel of each sample with mean 0 and deviation 1.
+
+    Written out, since torch's own leaves the channels-last layout and refuses a single pixel.
+    """
+    centred = x - x.mean(dim=(2, 3), keepdim=True)
+    return centred * torch.rsqrt((centred * centred).mean(dim=(2, 3), keepdim=True) + 1e-5)
+
+
+class BCIN(nn.Module):
+    """Bias-centred instance norm: InstanceNorm(x) * scale + tanh(Linear(domain code))."""
+
+    def __init__(self, channels: int, domains: int) -> None:
+        super().__init__()
+        self.bias = nn.Linear(domains, channels)
+
+    def forward(self, x: Tensor, code: Tensor, scale: Tensor | None = None) -> Tensor:
+        """`code` is (samples, domains), one-hot; `scale` is (samples, channels)."""
+        x = instance_norm(x)
+        if scale is not None:
+            x = x * scale[..., None, None]
+        return x + self.bias(code).tanh()[..., None, None]
+
+
+class PatchGAN(nn.Module):
+    """From (samples, channels, rows, columns) to `outputs` scores for each patch.
+
+    Args:
+        width: Channels of the first layer. Each further layer doubles them, to 4 x `width`.
+        layers: Convolutions that halve the size. Rows and columns must be at least 2 ** layers.
+        domains: With more than 0, the critic takes a one-hot domain code, through BCIN.
+    """
+
+    def __init__(
+        self, channels: int, width: int = 32, layers: int = 3, *, domains: int = 0, outputs: int = 1
+    ) -> None:
+        super().__init__()
+        widths = [channels, *(width * min(2**n, 4) for n in range(layers))]
+        self.layers = nn.ModuleList(
+            spectral_norm(nn.Conv2d(widths[n], widths[n + 1], 4, 2, 1)) for n in range(layers)
+        )
+        self.norms = nn.ModuleList(BCIN(each, domains) for each in widths[2:] if domains)
+        self.head = nn.Conv2d(widths[-1], outputs, 3, padding=1)
+
+    def forward(self, x: Tensor, code: Tensor | None = None) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        for n, layer in enumerate(self.layers):
+            x = layer(x)
+            # The first layer has no norm, which would hide how bright the image is.
+            if n and self.norms:
+                x = self.norms[n - 1](x, code)
+            x = F.leaky_relu(x, 0.2)
+        return self.head(x).float()
