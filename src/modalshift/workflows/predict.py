@@ -76,7 +76,7 @@ def predict(
     model = load(run)
     chosen = model.domain_for(domain)
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
-    scans = find_scans(paths, series=SeriesFilter.parse(series) if series else None)
+    scans = find_scans(paths, series=SeriesFilter.parse(series) if series else None, outside=folder)
     outputs = Outputs(folder, [file for scan in scans for file in scan.files])
     _check_folder(outputs, paths)
 
