@@ -24,7 +24,7 @@ from tests.io.dicom.helpers import (
     values_at,
 )
 
-SHAPE = (21, 19, 6)
+SHAPE = (21, 17, 6)
 writers = pytest.mark.parametrize("write", [write_seg, write_rtstruct])
 
 
@@ -81,6 +81,18 @@ def test_contours_fill_their_own_thickness_of_another_grid(
     contours = structure_set(tmp_path / "a", *(square(1.5, 9.5, z) for z in heights))
     drawn = contours.read(grid((12, 12, 20), (1, 1, step), (0, 0, origin))).draw(0)
     assert np.flatnonzero(drawn.any(axis=(0, 1))).tolist() == list(expected)
+
+
+def test_a_region_between_the_slices_is_not_crowded_out_by_one_on_them(tmp_path):
+    structure_set(tmp_path / "a", *(square(1.5, 9.5, z) for z in (0, 3, 6, 9, 12)))
+    structure_set(tmp_path / "b", *(square(1.5, 9.5, z) for z in (4, 7, 10)))
+    data, (between,) = dcmread(tmp_path / "a"), dcmread(tmp_path / "b").ROIContourSequence
+    between.ReferencedROINumber = 5
+    data.StructureSetROISequence.append(dataset(ROINumber=5, ROIName="between"))
+    data.ROIContourSequence.append(between)
+    regions = only_contours(files.save(data, tmp_path / "a")).read(grid())
+    slices = [np.flatnonzero(each.any(axis=(0, 1))).tolist() for _, each in regions]
+    assert slices == [[0, 1, 2, 3, 4], [1, 2, 3]]
 
 
 def test_contours_across_an_image_s_slices_keep_their_shape(tmp_path):
@@ -142,6 +154,15 @@ def test_contours_belong_to_one_echo_of_a_series(tmp_path, write):
     other = {"study": "one", "series": "dual", "modality": "MR", "EchoNumbers": 2}
     write_series(tmp_path / "z", noise(*SHAPE), oblique_affine(), **other)
     assert [contours.refers_to(scan) for scan in find_in(tmp_path).scans] == [True, False]
+
+
+def test_a_seg_whose_frames_are_padded_to_whole_bytes(tmp_path):
+    contours, mask = written(tmp_path, write_seg)
+    data = dcmread(contours.path)
+    frames = data.pixel_array.reshape(data.NumberOfFrames, -1)
+    data.PixelData = np.packbits(frames, axis=1, bitorder="little").tobytes() + bytes(2)
+    data.save_as(contours.path)
+    assert np.array_equal(label_values(contours.read(mask)), mask.array)
 
 
 def test_the_series_decides_where_an_anonymiser_renewed_only_the_images_uids(tmp_path):

@@ -1,11 +1,15 @@
 """A series' values and its place in the patient."""
 
+import io
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom import uid
+from PIL import Image
+from pydicom import dcmread, uid
+from pydicom.data import get_testdata_file
 
 from modalshift.core.errors import DataError
 from tests import dicom_files as files
@@ -139,6 +143,31 @@ def test_jpeg_frames(tmp_path, syntax, encode, dtype):
             files.set_frames(data, [encode(array[..., k].T)]), tmp_path / str(k), syntax=syntax
         )
     assert np.array_equal(only_scan(tmp_path).read().array, array)
+
+
+def test_lossy_jpeg_of_12_bits_agrees_with_itk(tmp_path):
+    original = get_testdata_file("JPGExtended.dcm", download=False)
+    data = dcmread(original)
+    data.ImagePositionPatient, data.ImageOrientationPatient = [0, 0, 0], [1, 0, 0, 0, 1, 0]
+    data.save_as(tmp_path / "a")
+    expected = sitk.GetArrayFromImage(sitk.ReadImage(original)).T
+    assert np.array_equal(only_scan(tmp_path).read().array, expected)
+
+
+def test_lossy_jpeg_of_8_bits(tmp_path):
+    ramp, frame = np.add.outer(8 * np.arange(16), 4 * np.arange(24)).astype(np.uint8), io.BytesIO()
+    Image.fromarray(ramp).save(frame, "JPEG", quality=95)
+    depth = {"BitsAllocated": 8, "BitsStored": 8, "HighBit": 7, "PixelRepresentation": 0}
+    (data,) = files.series_datasets(ramp.T[..., None], axial_affine(), **depth)
+    files.save(
+        files.set_frames(data, [frame.getvalue()]), tmp_path / "a", syntax=uid.JPEGBaseline8Bit
+    )
+    assert np.abs(only_scan(tmp_path).read().array[..., 0] - ramp.T).max() <= 2
+
+
+def test_a_header_of_a_megabyte(tmp_path):
+    write_series(tmp_path, noise(4, 3, 2), ICCProfile=bytes(1 << 20))
+    assert np.array_equal(only_scan(tmp_path).read().array, noise(4, 3, 2))
 
 
 def test_big_endian(tmp_path):

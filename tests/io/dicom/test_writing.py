@@ -34,6 +34,9 @@ SOURCES = {
     "oblique": lambda folder: write_series(folder, noise(*SHAPE), oblique_affine(), modality="MR"),
     "tilted": lambda folder: write_series(folder, noise(*SHAPE), tilted_affine()),
     "enhanced": lambda folder: files.write_enhanced(folder / "a", noise(*SHAPE), oblique_affine()),
+    "a series per slice": lambda folder: write_series(
+        folder, noise(*SHAPE), modality="MR", SeriesInstanceUID=lambda k, t: f"1.2.3.{k}"
+    ),
     "one slice": lambda folder: write_series(folder, noise(31, 27, 1)),
     "anonymised": lambda folder: write_series(folder, noise(*SHAPE), **BLANK, **STRIPPED),
 }

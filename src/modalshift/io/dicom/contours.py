@@ -13,11 +13,12 @@ from modalshift.core.errors import DataError
 from modalshift.core.geometry import Geometry
 from modalshift.core.volume import Volume
 from modalshift.io.dicom.marks import Layout, Mark, Marks
-from modalshift.io.dicom.parsing import Parsed, Tags, damaged, guarded, parse_whole
+from modalshift.io.dicom.parsing import Parsed, damaged, guarded, parse_whole
 from modalshift.io.dicom.references import Identity, Reference, references_in
 from modalshift.io.dicom.rtstruct_reading import Contours, regions_of_interest
 from modalshift.io.dicom.seg_reading import SegFrames, segments
 from modalshift.io.dicom.stack import Stack
+from modalshift.io.dicom.tags import Tags
 from modalshift.io.scan import Regions, Scan, naming
 
 log = logging.getLogger(__name__)
@@ -123,6 +124,8 @@ class ContourFile:
         """
         with self._reporting():
             stack = image.header if image and isinstance(image.header, Stack) else None
+            if image and not image.oriented:
+                raise DataError("the image's header has lost its place in the patient")
             source = stack if stack and self._refers_to(stack) else None
             if stack and not source and self._in_another_space(stack):
                 raise DataError(

@@ -38,7 +38,7 @@ def decode(
     plugin = PLUGINS[syntax]
     if syntax in uid.JPEG2000TransferSyntaxes:
         check_jpeg_2000(frame, rows, columns)
-        syntax = uid.JPEG2000  # pydicom offers Pillow no other, though it decodes HTJ2K too
+        syntax = uid.JPEG2000  # the codestream states its own variant
     elif syntax != uid.RLELossless:
         frame, precision = checked_jpeg(frame, rows, columns, bits)
         if plugin == "gdcm":

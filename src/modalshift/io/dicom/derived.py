@@ -16,10 +16,11 @@ from modalshift import __version__
 from modalshift.core.errors import DataError
 from modalshift.core.files import atomic
 from modalshift.core.volume import Volume
-from modalshift.io.dicom.parsing import Tags, guarded, parse_whole
+from modalshift.io.dicom.parsing import guarded, parse_whole
 from modalshift.io.dicom.references import Identity
 from modalshift.io.dicom.slices import Slice
 from modalshift.io.dicom.stack import Stack
+from modalshift.io.dicom.tags import Tags
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modalshift.core.geometry import Geometry
-from modalshift.io.dicom.planes import Canvas, Drawing, Floats, slabs
+from modalshift.io.dicom.grouping import group_by
+from modalshift.io.dicom.planes import Canvas, Drawing, Floats, lie_on, slabs
 from modalshift.io.dicom.references import Reference
 from modalshift.io.dicom.stack import Stack, group_heights
 
@@ -59,24 +60,30 @@ class Layout:
             self._add(Canvas(geometry, np.array(normal)), marks, source)
 
     def _add(self, canvas: Canvas, marks: list[Mark], source: Stack | None) -> None:
-        all_heights = np.array([mark.height for mark in marks])
-        groups = group_heights(all_heights, apart=min(0.15, 0.1 * canvas.step))
-        heights = np.array([all_heights[group].mean() for group in groups])
+        planes, heights = _planes(marks, canvas)
         levels = np.sort(source.positions @ canvas.normal) if source and canvas.parallel else None
+        self._fit(planes, heights, canvas, levels)
+        if len(planes) > 1 and not lie_on(heights, np.sort(canvas.levels), canvas.step):
+            # Regions may come from different series, and interleave without being any thinner.
+            for of_region in group_by(marks, lambda mark: mark.region):
+                own_planes, own = _planes(of_region, canvas)
+                if len(own) > 2 and np.diff(own).min() > 1.5 * np.diff(heights).min():
+                    self._fit(own_planes, own, canvas, levels)
+
         extent = canvas.corners @ canvas.normal
-        planes = []
-        for group, slab in zip(
-            groups, slabs(heights, canvas, levels, self._file.step), strict=True
-        ):
-            if slab[1] >= extent.min() and slab[0] <= extent.max():
-                planes.append([marks[n] for n in group])
-                self._slabs.update(dict.fromkeys(planes[-1], slab))
-        near = (heights > extent.min() - canvas.step / 2) & (
-            heights < extent.max() + canvas.step / 2
-        )
-        self.inside += len(planes)
-        self.outside += min(len(groups) - len(planes), int((~near).sum()))
-        self._views.append((canvas, planes))
+        bottom, top = extent.min(), extent.max()
+        beyond = (heights < bottom - canvas.step / 2) | (heights > top + canvas.step / 2)
+        self.outside += int(beyond.sum())
+        self.inside += int((~beyond).sum())
+        reach = {m for m in marks if self._slabs[m][1] >= bottom and self._slabs[m][0] <= top}
+        self._views.append((canvas, [[m for m in plane if m in reach] for plane in planes]))
+
+    def _fit(
+        self, planes: list[list[Mark]], heights: Floats, canvas: Canvas, levels: Floats | None
+    ) -> None:
+        fitted = slabs(heights, canvas, levels, self._file.step)
+        for plane, slab in zip(planes, fitted, strict=True):
+            self._slabs.update(dict.fromkeys(plane, slab))
 
     def draw(self, region: int, among: set[Mark]) -> NDArray[np.bool_]:
         out = np.zeros(self._geometry.shape, bool, order="F")
@@ -87,3 +94,11 @@ class Layout:
             for mark, drawing in self._file.drawings(region, list(filter(None, own)), canvas):
                 canvas.paint(out, drawing, self._slabs[mark])
         return out
+
+
+def _planes(marks: list[Mark], canvas: Canvas) -> tuple[list[list[Mark]], Floats]:
+    """The marks on each plane, and the planes' heights, rising."""
+    heights = np.array([mark.height for mark in marks])
+    groups = group_heights(heights, apart=min(0.15, 0.1 * canvas.step))
+    planes = [[marks[n] for n in group] for group in groups]
+    return planes, np.array([heights[group].mean() for group in groups])

@@ -12,7 +12,8 @@ from pydicom.encaps import generate_frames
 
 from modalshift.core.errors import DataError
 from modalshift.io.dicom.decoding import PLUGINS, decode
-from modalshift.io.dicom.parsing import FLOAT_PIXELS, UNDEFINED_LENGTH, PixelData, Tags, guarded
+from modalshift.io.dicom.parsing import FLOAT_PIXELS, UNDEFINED_LENGTH, PixelData, guarded
+from modalshift.io.dicom.tags import Tags
 
 # A compressed frame of a few bytes can declare any size. No scanner's slice comes near this.
 MAX_SIDE = 8192
@@ -110,6 +111,9 @@ class Pixels:
         count = self.rows * self.columns
         # Frames of single bits follow each other without padding, so may start inside a byte.
         first_byte, first_bit = divmod(n * count * self.bits, 8)
+        padded = -(-count * self.bits // 8)
+        if self.size + 1 < padded * self.frames <= self.data.length:  # as some writers do even so
+            first_byte, first_bit = n * padded, 0
         stream.seek(self.data.start + first_byte)
         stored = stream.read(-(-(first_bit + count * self.bits) // 8))
         if self.bits == 1:

@@ -118,12 +118,12 @@ def slabs(heights: Floats, canvas: Canvas, source: Floats | None, declared: floa
     least = min(gaps.min(initial=np.inf), declared or np.inf)
     if source is not None and len(source) > 1:
         thicker = declared and least > 1.5 * np.diff(source).max()
-        if _lie_on(heights, source) and not thicker:
+        if lie_on(heights, source) and not thicker:
             return _around_nearest(heights, source)
     repeats = np.isclose(gaps[1:], gaps[:-1], rtol=0.02)
     repeated = np.append(repeats, False)[: len(gaps)] | np.insert(repeats, 0, False)[: len(gaps)]
     coarser = least > 1.5 * canvas.step and (declared or repeated[gaps < 1.02 * least].any())
-    if canvas.parallel and not coarser and _lie_on(heights, np.sort(canvas.levels), canvas.step):
+    if canvas.parallel and not coarser and lie_on(heights, np.sort(canvas.levels), canvas.step):
         least = min(least, canvas.step)
         return heights[:, None] + (-least / 2, least / 2)
     step = least if declared or least < _WIDEST_STEP else canvas.step
@@ -145,7 +145,7 @@ def _nearest(heights: Floats, levels: Floats) -> NDArray[np.intp]:
     return np.searchsorted((levels[1:] + levels[:-1]) / 2, heights)
 
 
-def _lie_on(heights: Floats, levels: Floats, step: float | None = None) -> bool:
+def lie_on(heights: Floats, levels: Floats, step: float | None = None) -> bool:
     """Whether those of `heights` that are within the range of `levels` each lie on one."""
     step = step or np.diff(levels).min()
     within = heights[(heights > levels[0] - step / 2) & (heights < levels[-1] + step / 2)]

@@ -14,6 +14,7 @@ from modalshift.io.dicom.stack import Stack
 _AIR, _DENSEST_BONE = -1024, 3071
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def read_stack(stack: Stack) -> Volume:
     """Rescaled values: int16 where all are whole numbers that fit, else float32."""
     columns, rows, _ = stack.geometry.shape
@@ -21,8 +22,7 @@ def read_stack(stack: Stack) -> Volume:
     for index, values in _rescaled_slices(stack):
         if array.dtype == np.int16 and not _fits_int16(values):
             array = array.astype(np.float32)
-        with np.errstate(over="ignore"):
-            array[index] = values
+        array[index] = values
     if stack.unevenness:
         array = _resampled(array, stack)
     array = array.T if stack.frames > 1 else array[0].T

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pydicom.uid import generate_uid
 
-from modalshift.io.dicom.parsing import Tags
 from modalshift.io.dicom.slices import Slice
 from modalshift.io.dicom.stack import Stack
+from modalshift.io.dicom.tags import Tags
 
 # An image's SOP instance UID, and a frame's number in it from 1, or 0 for the whole file.
 Reference = tuple[str, int]

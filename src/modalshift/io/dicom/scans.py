@@ -15,7 +15,8 @@ from modalshift.io.scan import Scan, UnevenSlices, check_size, orientation_of
 
 _UNKNOWN = Series("", "", "", "", "", None, "")
 _RESAMPLE = (
-    'Add the missing files, or resample from the true positions with uneven_slices = "resample".'
+    "Add the missing files, or resample from the true positions: --uneven-slices resample, or "
+    'uneven_slices = "resample" for a domain of a study.'
 )
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from modalshift.core.errors import DataError
 from modalshift.core.geometry import Geometry
 from modalshift.io.dicom.marks import Mark
-from modalshift.io.dicom.parsing import Parsed, Tags
+from modalshift.io.dicom.parsing import Parsed
 from modalshift.io.dicom.pixels import Pixels
 from modalshift.io.dicom.planes import Canvas, Drawing, on_lattice
 from modalshift.io.dicom.references import references_in
 from modalshift.io.dicom.slices import LPS_TO_RAS, frames_of
 from modalshift.io.dicom.stack import group_heights
+from modalshift.io.dicom.tags import Tags
 from modalshift.io.scan import check_size
 
 
