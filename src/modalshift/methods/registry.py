@@ -9,12 +9,14 @@ from modalshift.core.errors import UsageError, suggestion
 from modalshift.core.records import explain
 from modalshift.methods.base import Method, Settings
 from modalshift.methods.self_training import SelfTraining
+from modalshift.methods.varda.method import VarDA
 
 # Each name is a class and the settings in which it differs from that class's defaults.
 METHODS: dict[str, tuple[type[Method], Mapping[str, Any]]] = {
     "source-only": (SelfTraining, {"randomise": False, "pseudo_labels": False}),
     "augment": (SelfTraining, {"pseudo_labels": False}),
     "self-training": (SelfTraining, {}),
+    "varda": (VarDA, {}),
 }
 
 

@@ -1,0 +1,35 @@
+"""The terms of a variational lower bound. Equation numbers are Wu and Zhuang's (2021)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Gaussian(NamedTuple):
+    """Independent normal distributions, one for each element. The first axis is the sample."""
+
+    mean: Tensor
+    log_variance: Tensor
+
+
+def reparameterise(posterior: Gaussian, noise: Tensor) -> Tensor:
+    """A draw that gradients pass through, made from standard normal `noise` (Eq. 5)."""
+    return torch.addcmul(posterior.mean, (0.5 * posterior.log_variance).exp(), noise)
+
+
+def gaussian_kl(posterior: Gaussian) -> Tensor:
+    """(samples,): KL divergence from N(0, I), averaged over latent elements (Eq. 7)."""
+    mean, log_variance = posterior
+    doubled = torch.addcmul(log_variance.exp() - log_variance, mean, mean)
+    return 0.5 * (doubled.mean(dim=tuple(range(1, mean.ndim))) - 1)
+
+
+def squared_error(made: Tensor, wanted: Tensor) -> Tensor:
+    """(samples,): the reconstruction term of Eqs. 6 and 9, and one form of the prediction term."""
+    return (made - wanted).square().mean(dim=(1, 2, 3))
+
+
+def conditional_entropy(log_probabilities: Tensor) -> Tensor:
+    """The prediction term of Eq. 9: a prediction's cross-entropy with itself, per pixel."""
+    return -(log_probabilities.exp() * log_probabilities).sum(dim=1).mean()

@@ -1,0 +1,1 @@
+"""VarDA (Wu and Zhuang, IEEE TMI 2021): a VAE for each domain, and a distance between them."""

@@ -1,0 +1,116 @@
+"""The VAEs of all domains (Fig. 2), which share the segmenter and perhaps the encoder."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from modalshift.losses.variational import Gaussian, reparameterise
+from modalshift.methods.varda.settings import VarDASettings
+from modalshift.networks.classic_unet import ClassicUNet
+from modalshift.networks.unet import UNet
+from modalshift.networks.variational_unet import Decoder, Encoder, MeanPrediction, Segmenter
+from modalshift.preparation.store import Store
+from modalshift.sampling.draw import Draw
+
+
+class Autoencoders(nn.Module):
+    """A batch may mix domains: `domains` holds each sample's place in the store's list of them."""
+
+    def __init__(self, settings: VarDASettings, store: Store) -> None:
+        super().__init__()
+        network, decoder, plan = settings.network, settings.decoder, store.plan
+        self._widths, self._dropout = network.widths or plan.widths, network.dropout
+        unet: UNet | ClassicUNet
+        if classic := network.kind == "classic":
+            unet = ClassicUNet(plan.channels, self._widths)
+        else:
+            unet = UNet(plan.channels, plan.classes, self._widths)
+            del unet.head
+        first = Encoder(unet, plan.channels, network.scales, network.latent_channels, classic)
+        self.latent_channels = first.latent_channels
+        self.segmenter = Segmenter(first.latent_channels, plan.classes, first.fold)
+
+        sharing = _sharing(settings)
+        apart = [] if sharing == "shared" else store.targets
+        tied = first.parameters() if sharing == "statistics" else ()
+        memo = {id(parameter): parameter for parameter in tied}
+        self.encoders = nn.ModuleList([first, *(deepcopy(first, dict(memo)) for _ in apart)])
+        self._encoder_of = [apart.index(d) + 1 if d in apart else 0 for d in store.domains]
+
+        classes = plan.classes if decoder.labels else 0
+        self.decoded_scales = decoder.scales if decoder.depth else ()
+        self.decoders = nn.ModuleList(
+            Decoder(first.latent_channels[scale], classes, decoder.depth, decoder.width)
+            for scale in self.decoded_scales
+            for _ in store.domains
+        )
+
+    def predictors(self) -> list[nn.Module]:
+        """For each domain, the network that predicts. Those with one encoder get the same one."""
+        distinct = [MeanPrediction(encoder, self.segmenter) for encoder in self.encoders]
+        return [distinct[place] for place in self._encoder_of]
+
+    def encode(
+        self, images: Tensor, domains: Sequence[int], draw: Draw | None = None
+    ) -> list[Gaussian]:
+        """The posterior at each scale. Without `draw` there is no dropout."""
+        inputs = [images]
+        if self._dropout and draw:
+            bottom = (side >> (len(self._widths) - 1) for side in images.shape[2:])
+            kept = 1 - self._dropout
+            inputs.append(draw.chance(kept, self._widths[-1], *bottom) / kept)
+        parts = _routed(
+            [self._encoder_of[domain] for domain in domains],
+            lambda place, *some: [part for each in self.encoders[place](*some) for part in each],
+            inputs,
+        )
+        return list(map(Gaussian, parts[::2], parts[1::2]))
+
+    def decode(
+        self, latents: Sequence[Tensor], labels: Tensor, domains: Sequence[int]
+    ) -> list[Tensor]:
+        """Each sample's standardised slice by its own domain's decoders, at each decoded scale."""
+
+        def decode_domain(domain: int, labels: Tensor, *latents: Tensor) -> list[Tensor]:
+            own = self.decoders[domain :: len(self._encoder_of)]
+            return [decoder(z, labels).float() for decoder, z in zip(own, latents, strict=True)]
+
+        return _routed(domains, decode_domain, [labels, *(latents[n] for n in self.decoded_scales)])
+
+
+def sample(posteriors: Sequence[Gaussian], draw: Draw) -> list[Tensor]:
+    """One draw of the latent at each scale (Algorithm 1, lines 3 and 4)."""
+    latents = []
+    for posterior in posteriors:
+        channels, rows, columns = posterior.mean.shape[1:]
+        noise = draw.normal(rows, columns, channels).permute(0, 3, 1, 2)  # as the mean is laid out
+        latents.append(reparameterise(posterior, noise))
+    return latents
+
+
+def _sharing(settings: VarDASettings) -> str:
+    asked = settings.network.encoders
+    if not settings.target_batch:
+        return "shared"  # nothing would train a target's own
+    if asked == "auto":
+        asked = "shared" if settings.randomise else "statistics"
+    keeps_statistics = settings.network.kind == "compact"
+    return "shared" if asked == "statistics" and not keeps_statistics else asked
+
+
+def _routed(
+    routes: Sequence[int], network: Callable[..., list[Tensor]], inputs: Sequence[Tensor]
+) -> list[Tensor]:
+    """Call `network(route, *inputs)` on each route's samples, and restore the samples' order."""
+    if len(set(routes)) == 1:
+        return network(routes[0], *inputs)
+    order = sorted(range(len(routes)), key=routes.__getitem__)
+    in_order = order == list(range(len(routes)))
+    counts = {route: len(list(same)) for route, same in groupby(sorted(routes))}
+    parts = [(each if in_order else each[order]).split(list(counts.values())) for each in inputs]
+    outputs = [torch.cat(each) for each in zip(*map(network, counts, *parts), strict=True)]
+    back = sorted(range(len(order)), key=order.__getitem__)
+    return outputs if in_order else [each[back] for each in outputs]
