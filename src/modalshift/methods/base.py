@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from modalshift.core.records import Record
+from modalshift.networks.translation import Translator
 from modalshift.preparation.store import Store
 from modalshift.sampling.appearance import Appearance
 from modalshift.sampling.draw import Draw
@@ -118,3 +119,15 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def segmenters(self) -> dict[str, nn.Module]:
         """For each domain, the network from slices to logits. Domains may share one."""
+
+    def translator(self) -> Translator | None:
+        """The network that `translate` uses, if the method has one."""
+        return None
+
+    def previews(self, step: Step) -> dict[str, Tensor]:
+        """By title, grids of pictures for the report: (rows, columns, height, width), 0 to 1."""
+        return {}
+
+    def concerns(self, step: Step) -> list[str]:
+        """What the user should be warned of when training ends."""
+        return []

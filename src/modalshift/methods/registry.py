@@ -8,6 +8,8 @@ from pydantic import ValidationError
 from modalshift.core.errors import UsageError, suggestion
 from modalshift.core.records import explain
 from modalshift.methods.base import Method, Settings
+from modalshift.methods.cycles import CYCLEGAN, SYNSEG, CycleMethod
+from modalshift.methods.disentangler.method import DisentanglerMethod
 from modalshift.methods.self_training import SelfTraining
 from modalshift.methods.varda.method import VarDA
 
@@ -16,6 +18,9 @@ METHODS: dict[str, tuple[type[Method], Mapping[str, Any]]] = {
     "source-only": (SelfTraining, {"randomise": False, "pseudo_labels": False}),
     "augment": (SelfTraining, {"pseudo_labels": False}),
     "self-training": (SelfTraining, {}),
+    "disentangler": (DisentanglerMethod, {}),
+    "cyclegan": (CycleMethod, CYCLEGAN),
+    "synseg": (CycleMethod, SYNSEG),
     "varda": (VarDA, {}),
 }
 

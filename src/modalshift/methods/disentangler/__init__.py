@@ -1,0 +1,1 @@
+"""The multi-domain disentangler of Jiang and Veeraraghavan (2020)."""

@@ -1,0 +1,1 @@
+"""What the methods that translate have in common."""

@@ -1,0 +1,239 @@
+"""A method that translates labelled slices into each target, and learns to segment from them."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from modalshift.core.errors import UsageError
+from modalshift.losses.segmentation import cross_entropy, merge_unknown, segmentation_terms
+from modalshift.methods.base import Method, Step, Terms, Update, warm_then_fall
+from modalshift.methods.lessons import Lessons
+from modalshift.methods.translating.bank import Bank
+from modalshift.methods.translating.inspection import faults, with_contours
+from modalshift.methods.translating.settings import TranslatingSettings
+from modalshift.networks.translation import Translator
+from modalshift.networks.unet import UNet
+from modalshift.preparation.store import Store
+from modalshift.sampling.batch import Batch, Pool
+from modalshift.sampling.draw import Draw
+from modalshift.sampling.warp import warp
+
+_REFILL = 4  # slices that a bank gains at a time
+_INSPECTED = 8  # slices that the translator is judged on
+_PREVIEW_STYLES = 3
+
+
+def middle(images: Tensor) -> Tensor:
+    """The slice itself, without its neighbours."""
+    return images.narrow(1, images.shape[1] // 2, 1)
+
+
+def halves(progress: float) -> float:
+    """A constant rate for the first half, then a straight fall to nothing."""
+    return min(1.0, 2 * (1 - progress))
+
+
+class Translating(Method):
+    """Three updates in turn: the translator, its critics and the segmenters.
+
+    Attributes:
+        partners: The domains that labelled slices are translated into: the targets, and the
+            sources too where there are several.
+    """
+
+    settings_class = TranslatingSettings
+
+    def __init__(self, settings: TranslatingSettings, store: Store) -> None:
+        super().__init__(settings, store)
+        if len(store.domains) < 2:
+            raise UsageError(
+                "this method translates between domains, and the study has only one. "
+                "Add a target, or use --method augment"
+            )
+        self._settings, plan = settings, store.plan
+        several_sources = len(store.domains) - len(store.targets) > 1
+        self.partners = store.domains if several_sources else store.targets
+        self.pools = {domain: Pool.of_domain(store, domain) for domain in store.domains}
+        self._pupils = store.targets or store.domains
+        self.banks = nn.ModuleList(Bank(settings.bank, plan) for _ in self._pupils)
+        own = 0 if settings.shared_segmenter else len(store.targets)
+        self.unets = nn.ModuleList(
+            UNet(plan.channels, plan.classes, plan.widths) for _ in range(1 + own)
+        )
+        plain = not (settings.randomise or settings.pseudo_labels)
+        self._share = settings.translated_share or (3 / 4 if plain else 3 / 8)
+        self._translated = max(1, round(settings.batch * self._share))
+        rest = max(2, settings.batch - self._translated)
+        pseudo_share = min(settings.pseudo_share * settings.batch / rest, 0.99)
+        lessons = settings.model_copy(update={"batch": rest, "pseudo_share": pseudo_share})
+        self.lessons = Lessons(lessons, store)
+
+    @abstractmethod
+    def translator(self) -> Translator: ...
+
+    @abstractmethod
+    def critics(self) -> Sequence[nn.Module]: ...
+
+    @abstractmethod
+    def contest(self, step: Step) -> Iterator[tuple[str, Terms]]:
+        """The terms of the update "translator", then those of "critics"."""
+
+    def updates(self) -> dict[str, Update]:
+        settings = self._settings
+
+        def translating(step: Step) -> float:
+            return halves(step.progress / settings.translator_until)
+
+        def segmenting(step: Step) -> float:
+            progress = (step.progress - settings.segmenter_from) / (1 - settings.segmenter_from)
+            if settings.schedule == "halves":
+                return halves(progress)
+            return warm_then_fall(replace(step, progress=progress))
+
+        return {
+            "translator": Update([self.translator()], settings.translator_optimiser, translating),
+            "critics": Update(self.critics(), settings.translator_optimiser, translating),
+            "segmenter": Update([self.unets], settings.optimiser, segmenting),
+        }
+
+    def losses(self, step: Step) -> Iterator[tuple[str, Terms]]:
+        settings = self._settings
+        if (
+            step.progress < settings.translator_until
+            and not step.number % settings.translator_every
+        ):
+            yield from self.contest(step)
+        if step.progress >= settings.segmenter_from:
+            yield "segmenter", self._segmenter_terms(step)
+
+    def segmenters(self) -> dict[str, nn.Module]:
+        own = dict(zip(self.store.targets, self.unets[1:], strict=False))
+        return {domain: own.get(domain, self.unets[0]) for domain in self.store.domains}
+
+    def code(self, domains: Tensor) -> Tensor:
+        """One-hot (samples, domains), from places in the store's list."""
+        return F.one_hot(domains, len(self.store.domains)).float()
+
+    def warped(self, batch: Batch, draw: Draw) -> Batch:
+        return warp(batch, draw, self._settings.warp, self.store.plan)
+
+    def judge(self, step: Step, domain: str, slices: Tensor) -> Tensor:
+        """The averaged segmenter's logits for lone slices, which stand in for their neighbours."""
+        return step.averaged[domain](slices.expand(-1, self.store.plan.channels, -1, -1))
+
+    def label_error(self, logits: Tensor, labelled: Batch) -> Tensor:
+        """Eq. 7, as it reaches the translator."""
+        return cross_entropy(*merge_unknown(logits, labelled.labels, labelled.known))
+
+    @torch.no_grad()
+    def translate(self, batch: Batch, domain: str, draw: Draw) -> Batch:
+        """Each sample in a random style, which its slice and their neighbours share."""
+        translator, channels = self.translator(), batch.images.shape[1]
+        domains = torch.full_like(batch.domains, self.store.domains.index(domain))
+        told = self.code(batch.domains), self.code(domains), draw.normal(translator.style_size)
+        made = translator(
+            batch.images.flatten(0, 1)[:, None], *(t.repeat_interleave(channels, 0) for t in told)
+        )
+        return replace(batch, images=made.reshape_as(batch.images), domains=domains)
+
+    def _segmenter_terms(self, step: Step) -> Terms:
+        lessons, pupils = self.lessons.batch(step), len(self._pupils)
+        if len(self.unets) == 1:
+            # Where the slices do not share out evenly, the targets take turns.
+            turns = [(step.number + n) % pupils for n in range(self._translated)]
+            translated = [self._translations(n, turns.count(n), step) for n in sorted(set(turns))]
+            batches = [Batch.join([lessons, *translated])]
+        else:
+            beside = [lessons] if self._share < 1 else []
+            translated = [self._translations(n, self._translated, step) for n in range(pupils)]
+            batches = [lessons, *(Batch.join([*beside, each]) for each in translated)]
+        terms = [
+            segmentation_terms(unet(batch.images), batch.labels, batch.known, step.gather)
+            for unet, batch in zip(self.unets, batches, strict=True)
+        ]
+        names = [name for name in terms[0] if self._settings.dice or name != "dice"]
+        return {name: torch.stack([each[name] for each in terms]).sum() for name in names}
+
+    def _translations(self, pupil: int, count: int, step: Step) -> Batch:
+        """Augmented, labelled slices that look like one target's."""
+        settings, bank, domain = self._settings, self.banks[pupil], self._pupils[pupil]
+        purpose = f"translated {domain}"
+        draw = step.draw(purpose, whole_shares(count, step))
+        if not settings.bank:
+            batch = self.translate(self.lessons.labelled.draw(draw), domain, draw)
+        else:
+            assert isinstance(bank, Bank)
+            if (
+                not len(bank)
+                or step.number % settings.refill_every == pupil % settings.refill_every
+            ):
+                refill = step.draw(f"refill {domain}", whole_shares(_REFILL, step))
+                bank.add(self.translate(self.lessons.labelled.draw(refill), domain, refill), step)
+            batch = bank.draw(draw)
+        if settings.randomise_translated:
+            return self.lessons.augment(batch, step, f"augment {purpose}")
+        return self.warped(batch, draw)
+
+    @torch.no_grad()
+    def previews(self, step: Step) -> dict[str, Tensor]:
+        """The paper's Fig. 2, and one slice in several styles, under the input's contours."""
+        step, domains = replace(step, rank=0, world=1), self.store.domains
+        slices = Batch.join([self._fullest(domain, step) for domain in domains])
+
+        def row(batch: Batch, into: Sequence[str]) -> Tensor:
+            draw = step.draw("preview", len(batch.images))
+            columns = [batch, *(self.translate(batch, domain, draw) for domain in into)]
+            return with_contours(torch.cat([middle(c.images) for c in columns], 1), batch.labels)
+
+        names = ", ".join(domains)
+        grids = {f"Rows: from {names}. Columns: the input, then as {names}": row(slices, domains)}
+        if self.translator().style_size:
+            source = self._fullest(next(s.domain for s in self.store.scans if s.is_source), step)
+            title = f"Rows: as {', '.join(self._pupils)}. Columns: the input, then random styles"
+            grids[title] = torch.cat([row(source, [d] * _PREVIEW_STYLES) for d in self._pupils])
+        return grids
+
+    @torch.no_grad()
+    def concerns(self, step: Step) -> list[str]:
+        draw = replace(step, rank=0, world=1).draw("inspection", _INSPECTED)
+        labelled = self.lessons.labelled.draw(draw)
+        found = []
+        for domain in self.store.targets:
+            made = self.translate(labelled, domain, draw)
+            found += [
+                f"translation to {domain} {fault}"
+                for fault in faults(middle(labelled.images), middle(made.images))
+            ]
+        return found
+
+    def _fullest(self, domain: str, step: Step) -> Batch:
+        """Of a few slices, the one that shows most, with its labels or else the segmenter's."""
+        draw = step.draw(f"fullest {domain}", 2 * _INSPECTED)
+        scans = [s for s in self.store.scans if s.domain == domain and s.is_source]
+        labels = [self.store.labels[scan.label_slices] for scan in scans]
+        if scans:
+            batch = Pool(self.store, scans, labels).draw(draw)
+        else:
+            batch = segmented(self.pools[domain].draw(draw), step.averaged[domain])
+        return pick(batch, batch.labels.sum(dim=(2, 3)).pow(0.25).sum(1).argmax()[None])
+
+
+def whole_shares(count: int, step: Step) -> int:
+    """At least `count` samples, and as many for each process."""
+    return -(-count // step.world) * step.world
+
+
+def pick(batch: Batch, places: Tensor) -> Batch:
+    return Batch(*(part[places] for part in vars(batch).values()))
+
+
+@torch.no_grad()
+def segmented(batch: Batch, segmenter: nn.Module) -> Batch:
+    """With the segmenter's masks as labels."""
+    logits = segmenter(batch.images)
+    structures = torch.arange(1, logits.shape[1], device=logits.device)[:, None, None]
+    return replace(batch, labels=(logits.max(1, keepdim=True).indices == structures).float())

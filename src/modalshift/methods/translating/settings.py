@@ -1,0 +1,44 @@
+"""Settings that every translating method takes."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from modalshift.methods.base import Optimiser, Settings
+from modalshift.networks.translators import Sizes
+
+
+class TranslatingSettings(Settings):
+    """How the budget is shared between translating and segmenting.
+
+    Attributes:
+        groups: Per step of the translator. A group is a labelled slice and one of each target.
+        translator_every: The translator and its critics learn at every n-th step.
+        translator_until: The share of the budget after which they stop learning.
+        segmenter_from: The share of the budget before which the segmenter does not learn.
+        shared_segmenter: One U-Net for all domains, in place of one per target.
+        translated_share: Of the segmenter's batch. If None: 3/4, or 3/8 beside randomised or
+            pseudo-labelled slices.
+        randomise_translated: With `randomise`, do so to the translated slices too.
+        bank: Translated slices kept per target; with 0, each step translates its own.
+        refill_every: Steps between additions to each bank.
+        dice: Add Dice to the segmenter's cross-entropy.
+        schedule: "halves" keeps the segmenter's rate for half of the run, then lowers it to 0.
+    """
+
+    batch: int = Field(8, ge=1)
+    sizes: Sizes = Sizes()
+    translator_optimiser: Optimiser = Optimiser(
+        kind="adamw", rate=1e-3, betas=(0.5, 0.999), weight_decay=0
+    )
+    groups: int = Field(1, ge=1)
+    translator_every: int = Field(2, ge=1)
+    translator_until: float = Field(0.6, gt=0, le=1)
+    segmenter_from: float = Field(0, ge=0, lt=1)
+    shared_segmenter: bool = True
+    translated_share: float | None = Field(None, gt=0, le=1)
+    randomise_translated: bool = False
+    bank: int = Field(96, ge=0)
+    refill_every: int = Field(8, ge=1)
+    dice: bool = True
+    schedule: Literal["plateau", "halves"] = "plateau"

@@ -1,0 +1,46 @@
+"""Intensity curves between domains: a path through a generator that cannot move anything."""
+
+import torch
+from torch import Tensor, nn
+
+_HIDDEN = 32
+
+
+class IntensityCurves(nn.Module):
+    """A piecewise-linear curve from each domain to each other. It starts as histogram matching.
+
+    The knots lie at quantiles, so tissues that are close in intensity but common, such as fat
+    and air in CT, can come far apart. Zero always stays zero.
+
+    Args:
+        knots: (domains, segments + 1): intensities that rise from 0 to 1.
+    """
+
+    knots: Tensor
+
+    def __init__(self, knots: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("knots", knots)
+        domains, segments = knots.shape[0], knots.shape[1] - 1
+        self.pair = nn.Linear(2 * domains, _HIDDEN)
+        self.lift = nn.Linear(_HIDDEN, segments, bias=False)
+        nn.init.normal_(self.pair.weight)
+        nn.init.zeros_(self.lift.weight)
+
+    def ramps(self, slices: Tensor, code: Tensor) -> Tensor:
+        """(samples, segments, rows, columns): how much of each segment lies below each pixel.
+
+        Their mean is the histogram-equalised slice.
+        """
+        knots = (code @ self.knots)[..., None, None]
+        return ((slices - knots[:, :-1]) / (knots[:, 1:] - knots[:, :-1])).clamp(0, 1)
+
+    def rises(self, source: Tensor, target: Tensor) -> Tensor:
+        """(samples, segments): how far the curve between two one-hot domains climbs on each."""
+        lift = self.lift(self.pair(torch.cat([source, target], dim=1)).tanh())
+        lift = lift * (1 - (source * target).sum(1, keepdim=True))
+        heights = target @ self.knots + torch.cat([torch.zeros_like(lift[:, :1]), lift], dim=1)
+        return heights[:, 1:] - heights[:, :-1]
+
+    def forward(self, ramps: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        return (ramps * self.rises(source, target)[..., None, None]).sum(1, keepdim=True)

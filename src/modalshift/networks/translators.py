@@ -1,0 +1,125 @@
+"""Whole translators: the disentangler's one for all domains, and CycleGAN's two per target."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from modalshift.core.records import Record
+from modalshift.networks.curves import IntensityCurves
+from modalshift.networks.translation import (
+    ContentEncoder,
+    Generator,
+    StyleEncoder,
+    Translator,
+    latent_scale,
+    signed,
+)
+
+_AIR_GLOW = 0.05  # the most that the generator may add where its input is black
+
+
+class Sizes(Record):
+    """Of a translator and its critics.
+
+    Attributes:
+        width: Channels of the content.
+        stride: How many times smaller the content is than the slice.
+        blocks: Residual blocks in the generator.
+        style: Numbers in a style.
+        critic: Channels of a critic's first layer.
+    """
+
+    width: int = Field(32, ge=4, multiple_of=4)
+    stride: Literal[2, 4] = 4
+    encoder_blocks: int = Field(3, ge=0)
+    blocks: int = Field(5, ge=1)
+    style: int = Field(8, ge=1)
+    critic: int = Field(16, ge=1)
+
+
+class Encoded(NamedTuple):
+    """Slices without their style. `ramps` are those of `IntensityCurves`, or empty."""
+
+    content: Tensor
+    ramps: Tensor
+    source: Tensor
+
+    def pick(self, places: Tensor) -> "Encoded":
+        return Encoded(*(part.index_select(0, places) for part in self))
+
+
+class Disentangler(Translator):
+    """G(Ec(x), Ls(style), domain).
+
+    With `knots`, the generator paints no slice of its own. It bends an intensity curve from place
+    to place, so edges stay where the input has them, and air stays dark.
+    """
+
+    def __init__(self, sizes: Sizes, domains: int, knots: Tensor | None) -> None:
+        super().__init__()
+        self.style_size = sizes.style
+        self.curves = None if knots is None else IntensityCurves(knots)
+        self.content_encoder = ContentEncoder(sizes.width, sizes.stride, sizes.encoder_blocks)
+        self.style_encoder = StyleEncoder(sizes.width, sizes.style)
+        self.latent_scale = latent_scale(sizes.style, sizes.width, sizes.blocks * sizes.width)
+        growth, outputs = (sizes.stride, 1) if knots is None else (sizes.stride // 2, 4)
+        self.generator = Generator(sizes.width, sizes.blocks, domains, growth, outputs)
+
+    def encode(self, slices: Tensor, source: Tensor) -> Encoded:
+        if self.curves is None:
+            return Encoded(self.content_encoder(slices), slices[:, :0], source)
+        ramps = self.curves.ramps(slices, source)
+        return Encoded(self.content_encoder(ramps.mean(1, keepdim=True)), ramps, source)
+
+    def decode(self, encoded: Encoded, target: Tensor, style: Tensor) -> Tensor:
+        maps = self.generator(encoded.content, target, self.latent_scale(style))
+        if self.curves is None:
+            return (maps.tanh() + 1) / 2
+        maps = F.interpolate(maps.contiguous() / 4, scale_factor=2.0, mode="bilinear")
+        glow, shift, slope, bend = maps.split(1, dim=1)
+        tissue, level = encoded.ramps[:, :1], signed(encoded.ramps.mean(1, keepdim=True))
+        # The curve learns from its own terms: a critic's gradients would drown them.
+        curved = self.curves(encoded.ramps, encoded.source, target).detach()
+        return curved + tissue * (shift + level * (slope + level * bend)) + _AIR_GLOW * glow.tanh()
+
+    def forward(self, slices: Tensor, source: Tensor, target: Tensor, style: Tensor) -> Tensor:
+        return self.decode(self.encode(slices, source), target, style).clamp(0, 1)
+
+    def style_of(self, slices: Tensor) -> Tensor:
+        return self.style_encoder(slices)[0]
+
+
+class OneWay(nn.Module):
+    """From slices of one domain to slices of one other, with no style."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.encoder = ContentEncoder(sizes.width, sizes.stride, sizes.encoder_blocks)
+        self.generator = Generator(sizes.width, sizes.blocks, 1, sizes.stride, 1)
+
+    def forward(self, slices: Tensor) -> Tensor:
+        only_domain = torch.ones_like(slices[:, :, 0, 0])
+        return (self.generator(self.encoder(slices), only_domain).tanh() + 1) / 2
+
+
+class Cycles(Translator):
+    """A generator to each of `targets` and one back. Between two targets, the way is by the source."""
+
+    def __init__(self, sizes: Sizes, targets: Sequence[int]) -> None:
+        super().__init__()
+        self.targets = list(targets)
+        self.there = nn.ModuleList(OneWay(sizes) for _ in targets)
+        self.back = nn.ModuleList(OneWay(sizes) for _ in targets)
+
+    def forward(self, slices: Tensor, source: Tensor, target: Tensor, style: Tensor) -> Tensor:
+        for generators, code in ((self.back, source), (self.there, target)):
+            for place, generator in zip(self.targets, generators, strict=True):
+                chosen = code[:, place, None, None, None]
+                # An exported graph has no branches, so it holds every generator.
+                if torch.jit.is_tracing() or chosen.any():
+                    slices = slices + chosen * (generator(slices) - slices)
+        return slices
