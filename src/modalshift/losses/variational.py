@@ -22,7 +22,8 @@ def gaussian_kl(posterior: Gaussian) -> Tensor:
     """(samples,): KL divergence from N(0, I), averaged over latent elements (Eq. 7)."""
     mean, log_variance = posterior
     doubled = torch.addcmul(log_variance.exp() - log_variance, mean, mean)
-    return 0.5 * (doubled.mean(dim=tuple(range(1, mean.ndim))) - 1)
+    # The gradient of `mean` would leave the channels-last layout, which costs more than the rest.
+    return 0.5 * (doubled.sum(dim=tuple(range(1, mean.ndim))) / mean.shape[1:].numel() - 1)
 
 
 def squared_error(made: Tensor, wanted: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class Encoder(nn.Module):
     """q(z|x): from slices to a posterior at each of a U-Net's finest `scales`, fine to coarse.
 
     Args:
-        latent_channels: At each scale; None for as many as the U-Net has there.
+        latent_channels: At each scale, up to half of the U-Net's there; None for all of those.
         squash: Pass means and log-variances through instance norm and tanh. Otherwise means are
             free, and log-variances lie between -7 and 1.
 
@@ -39,8 +39,11 @@ class Encoder(nn.Module):
             features = unet.eval().features(torch.zeros(1, channels, _PROBE, _PROBE))[:scales]
         self.unet = unet.train()
         self.fold = _PROBE // features[0].shape[2]
-        self.latent_channels = [latent_channels or each.shape[1] for each in features]
-        sizes = [(f.shape[1], made) for f, made in zip(features, self.latent_channels, strict=True)]
+        widths = [each.shape[1] for each in features]
+        self.latent_channels = [
+            min(latent_channels, (width + 1) // 2) if latent_channels else width for width in widths
+        ]
+        sizes = list(zip(widths, self.latent_channels, strict=True))
         self.means = nn.ModuleList(nn.Conv2d(*size, 1) for size in sizes)
         self.log_variances = nn.ModuleList(nn.Conv2d(*size, 1) for size in sizes)
         self.squash = nn.Sequential(InstanceNorm(), nn.Tanh()) if squash else None
@@ -81,7 +84,7 @@ class Segmenter(nn.Module):
 class MeanPrediction(nn.Module):
     """From slices to logits through the posterior's mean: all that prediction needs."""
 
-    def __init__(self, encoder: Encoder, segmenter: Segmenter) -> None:
+    def __init__(self, encoder: nn.Module, segmenter: nn.Module) -> None:
         super().__init__()
         self.encoder, self.segmenter = encoder, segmenter
 

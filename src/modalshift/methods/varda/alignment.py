@@ -27,11 +27,12 @@ def latent_distance(
         sides: (samples, 2): 1 in the first column for the source's batch, and in the second for
             the target's. A sample may be in neither.
     """
-    measure: Callable[..., Tensor] = {
+    measures: dict[str, Callable[..., Tensor]] = {
         "marginal": discrepancy.marginal_distance,
         "joint": partial(discrepancy.joint_distance, relative=True),
         "characteristic": partial(discrepancy.characteristic_distance, frequency=how.frequency),
-    }[how.kind]
+    }
+    measure = measures[how.kind]
     by_scale, sides = how.by_scale or (1.0,) * len(posteriors), gather(sides)
     distances = []
     for posterior, weight in zip(posteriors, by_scale, strict=True):

@@ -94,8 +94,7 @@ class VarDA(Method):
             for _ in range(settings.samples)
         ]
         first = passes[0]
-        terms = {name: sum(each.terms[name] for each in passes) for name in first.terms}
-        terms = {name: total / len(passes) for name, total in terms.items()}
+        terms = {name: torch.stack([p.terms[name] for p in passes]).mean() for name in first.terms}
         kl = torch.stack([gaussian_kl(posterior) for posterior in posteriors]).mean(dim=0)
         terms |= self._by_side("kl", settings.kl_weight * kl, labelled)
         if labelled == len(domains) or how.kind == "none":

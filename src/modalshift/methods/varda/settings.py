@@ -31,7 +31,7 @@ class Network(Record):
         kind: `compact` is the product's U-Net. `classic` is the authors', for a GPU.
         widths: From fine to coarse; the plan's if None.
         scales: How many of the finest scales have a latent.
-        latent_channels: At each of those; as many as the U-Net has there if None.
+        latent_channels: At each of those, up to half of the U-Net's there; None for all.
         dropout: At the bottom of the classic U-Net.
         encoders: `shared` is one for all domains. With `statistics` each target has batch-norm
             statistics of its own, and with `separate` weights too. `auto` is `shared` where
@@ -40,9 +40,9 @@ class Network(Record):
 
     kind: Literal["compact", "classic"] = "compact"
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=4, max_length=5)] | None = None
-    scales: int = Field(3, ge=1, le=4)
+    scales: int = Field(default=3, ge=1, le=4)
     latent_channels: PositiveInt | None = 16
-    dropout: float = Field(0, ge=0, lt=1)
+    dropout: float = Field(default=0, ge=0, lt=1)
     encoders: Literal["auto", "shared", "statistics", "separate"] = "auto"
 
 
@@ -56,9 +56,9 @@ class Decoding(Record):
         labels: Whether it sees the labels, or on a target the prediction.
     """
 
-    depth: int = Field(7, ge=0, le=32)
-    width: int = Field(32, ge=4)
-    scales: tuple[Annotated[int, Field(ge=0)], ...] = Field((1,), min_length=1)
+    depth: int = Field(default=7, ge=0, le=32)
+    width: int = Field(default=32, ge=4)
+    scales: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(1,), min_length=1)
     labels: bool = True
 
 
@@ -110,7 +110,7 @@ class VarDASettings(Settings):
         decay_steps: Multiply the rate by 0.9 this often, in place of the usual schedule.
     """
 
-    target_batch: int = Field(4, ge=0)
+    target_batch: int = Field(default=4, ge=0)
     samples: PositiveInt = 1
     prediction: Literal["cross-entropy", "mse"] = "cross-entropy"
     dice_weight: Weight = 1.0
@@ -164,7 +164,7 @@ _PAPER = {
     "kl_weight": 1e-3,
     "reconstruction_weight": 1e-2,
     "target_weight": 1.0,
-    "entropy_weight": 1e-3,
+    "entropy_weight": 0.0,
     "entropy_ramp": (0.0, 0.0),
     "hard_guess": False,
     "alignment.kind": "marginal",

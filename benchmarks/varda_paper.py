@@ -1,0 +1,216 @@
+"""The experiments of the VarDA paper, at equal steps, without randomisation or pseudo-labels.
+
+    python benchmarks/varda_paper.py DATA table4 table5 --steps 1000 --device cuda
+
+A run that several experiments share is trained once, and a stopped command goes on where it was.
+"""
+
+import argparse
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import harness
+import varda_figures
+from varda_tables import CARDIAC, TABLE_4, TABLE_5, publish, scores_table
+
+from modalshift.core.study import load_study
+from modalshift.io.cases import find_cases
+from modalshift.io.study_file import write_study
+from modalshift.methods.registry import settings_for
+from modalshift.workflows.phantoms import write_phantom_study
+
+OWN_TERMS = {"randomise": False, "pseudo_labels": False}
+Outcome = tuple[object, str]  # the figures, and Markdown
+
+
+@dataclass(frozen=True)
+class Bench:
+    options: argparse.Namespace
+
+    @property
+    def study(self) -> Path:
+        return self.options.data / self.options.task / "study.toml"
+
+    @property
+    def budget(self) -> tuple[float, str]:
+        minutes = self.options.minutes
+        return (minutes, "minutes") if minutes else (self.options.steps, "steps")
+
+    def run(
+        self,
+        preset: str | None = None,
+        changes: Mapping[str, Any] = OWN_TERMS,
+        *,
+        study: Path | None = None,
+        seed: int = 0,
+        tuning: bool = False,
+    ) -> dict:
+        """Train and score one variant, in a folder named by all that decides it."""
+        study, (amount, unit) = study or self.study, self.budget
+        asked = settings_for("varda", preset, changes), str(study.resolve()), seed, self.budget
+        key = hashlib.sha256(repr((asked, self.options.device)).encode()).hexdigest()[:10]
+        flags = ["--method", "varda", "--seed", seed, f"--{unit}", amount]
+        flags += ["--device", self.options.device, *(["--preset", preset] if preset else [])]
+        flags += [f"--set={name}={json.dumps(value)}" for name, value in changes.items()]
+        folder = self.options.work / f"varda-{key}"
+        return {"run": folder.name, **harness.train_and_score(study, folder, *flags, tuning=tuning)}
+
+    def folder(self, preset: str | None = None, study: Path | None = None) -> Path:
+        return self.options.work / self.run(preset, study=study)["run"]
+
+
+def mean_dice(result: dict) -> float:
+    return round(fmean(scores["dice"] for scores in result["domains"].values()), 1)
+
+
+def table4(bench: Bench) -> Outcome:
+    """No adaptation, the same network without VarDA's terms, CFDnet's distance, and VarDA."""
+    presets = {"NoAdapt": "no-adapt", "Baseline": "baseline", "CFDnet": "cfd", "VarDA": None}
+    results = {name: bench.run(preset) for name, preset in presets.items()}
+    return results, scores_table(results, TABLE_4, CARDIAC)
+
+
+def table5(bench: Bench) -> Outcome:
+    """The decoder's depth, and the weak decoder."""
+    results = {preset: bench.run(preset) for preset in TABLE_5}
+    return results, scores_table(results, TABLE_5, CARDIAC)
+
+
+def adversarial(bench: Bench) -> Outcome:
+    """Section 4.4: discriminators in place of the distance."""
+    presets = {"DAVAE-Adv": "adv", "DAVAE-AdvJoint": "adv-joint", "VarDA": None}
+    results = {name: bench.run(preset) for name, preset in presets.items()}
+    return results, scores_table(results, {"VarDA": TABLE_4["VarDA"]}, CARDIAC)
+
+
+def weights(bench: Bench) -> Outcome:
+    """Alpha 2 and alpha 3 at a tenth, once and ten times the default, on the tuning cases."""
+    defaults = settings_for("varda", None, {}).model_dump()
+    alphas2, alphas3 = (
+        [round(default * factor, 8) for factor in (0.1, 1, 10)]
+        for default in (defaults["target_weight"], defaults["alignment"]["weight"])
+    )
+    results = {
+        a2: {
+            a3: bench.run(
+                None, OWN_TERMS | {"target_weight": a2, "alignment.weight": a3}, tuning=True
+            )
+            for a3 in alphas3
+        }
+        for a2 in alphas2
+    }
+    header = ["Mean Dice", *(f"alignment.weight={a3:g}" for a3 in alphas3)]
+    rows = [[f"target_weight={a2:g}", *map(mean_dice, by.values())] for a2, by in results.items()]
+    return results, harness.table(header, rows)
+
+
+def cases(bench: Bench) -> Outcome:
+    """Fig. 7: fewer cases of one domain, with all those of the others."""
+    study, results = load_study(bench.study), {}
+    for name, domain in study.domains.items():
+        every = len(find_cases(domain, study.structures))
+        results[name] = {
+            count: bench.run(study=_first_cases(bench, name, count) if count < every else None)
+            for count in sorted({min(each, every) for each in bench.options.cases} | {every})
+        }
+    curves = {name: {n: mean_dice(r) for n, r in runs.items()} for name, runs in results.items()}
+    rows = [[name, *point] for name, curve in curves.items() for point in curve.items()]
+    picture = varda_figures.dice_by_cases(curves)
+    return results, f"{harness.table(['Domain', 'Cases', 'Mean Dice'], rows)}\n\n{picture}"
+
+
+def _first_cases(bench: Bench, name: str, count: int) -> Path:
+    """The study with only the first cases of one domain. Its tests stay the same."""
+    study = load_study(bench.study)
+    key = hashlib.sha256(str(study.path.resolve()).encode()).hexdigest()[:10]
+    folder = bench.options.work / f"varda-{key}-{name}-{count}"
+    tables = {
+        part: {n: d.model_dump(exclude={"name"}, exclude_defaults=True) for n, d in some.items()}
+        for part, some in (("domains", study.domains), ("tests", study.tests))
+    }
+    for case in find_cases(study.domains[name], study.structures)[:count]:
+        for kind, found in (("images", case.scan), ("labels", case.labels)):
+            for file in found.files if found else ():
+                (folder / kind).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, folder / kind / file.name)
+                tables["domains"][name][kind] = folder / kind
+    structures = {each.name: each.value for each in study.structures}
+    write_study(folder / "study.toml", {"structures": structures, **tables})
+    return folder / "study.toml"
+
+
+def figures(bench: Bench) -> Outcome:
+    """Figs. 3, 6 and 8. The reconstructions are of phantoms, so the pictures can be shared."""
+    phantoms = bench.options.work / "varda-phantoms" / "study.toml"
+    if not phantoms.exists():
+        write_phantom_study(phantoms.parent, contrasts=("t1", "t2"), size=96)
+    adapted = bench.folder()
+    depths = {f"{n} layers": bench.folder(f"decoder-{n}", phantoms) for n in (3, 7, 11)}
+    scatter, told_apart = varda_figures.embedding(
+        {"No adaptation": bench.folder("no-adapt"), "VarDA": adapted}
+    )
+    pictures = [varda_figures.losses(adapted), varda_figures.reconstructions(depths), scatter]
+    header = ["Latents", "Slices whose nearest neighbour is of their own domain"]
+    rows = [[name, f"{share:.0%}"] for name, share in told_apart.items()]
+    return told_apart, "\n\n".join([*pictures, harness.table(header, rows)])
+
+
+def terms(bench: Bench) -> Outcome:
+    """What VarDA's own terms are worth, and what the default adds, over several seeds."""
+    variants = {
+        "Baseline": ("baseline", OWN_TERMS),
+        "VarDA's own terms": (None, OWN_TERMS),
+        "Default": (None, {}),
+    }
+    results = {
+        name: [bench.run(*variant, seed=seed) for seed in range(bench.options.seeds)]
+        for name, variant in variants.items()
+    }
+    dice = {name: list(map(mean_dice, runs)) for name, runs in results.items()}
+    rows = [[name, f"{fmean(each):.1f}", ", ".join(map(str, each))] for name, each in dice.items()]
+    return results, harness.table(["Variant", "Mean Dice", "By seed"], rows)
+
+
+def abdomen(bench: Bench) -> Outcome:
+    """CT to MR, as in the paper's other task, on DATA/abdomen."""
+    study = bench.options.data / "abdomen" / "study.toml"
+    results = {
+        "Baseline": bench.run("baseline", study=study),
+        "VarDA's own terms": bench.run(study=study),
+        "Default": bench.run(None, {}, study=study),
+    }
+    return results, scores_table(results)
+
+
+EXPERIMENTS: dict[str, Callable[[Bench], Outcome]] = {
+    each.__name__: each
+    for each in (table4, table5, adversarial, weights, cases, figures, terms, abdomen)
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = harness.parser(__doc__)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "\n".join(f"{name:12} {each.__doc__}" for name, each in EXPERIMENTS.items())
+    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS, metavar="EXPERIMENT")
+    parser.add_argument("--task", default="cardiac", help="the study's folder in DATA")
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument("--steps", type=int, default=1000, help="per run; 1000 by default")
+    budget.add_argument("--minutes", type=float, help="per run, in place of equal steps")
+    parser.add_argument("--seeds", type=int, default=3, help="for terms; the others use one")
+    parser.add_argument("--cases", type=int, nargs="+", default=[5, 15], help="for cases")
+    options = parser.parse_args(arguments)
+    bench = Bench(options)
+    budget_text = "{:g} {} on {}".format(*bench.budget, options.device)
+    for name in options.experiments:
+        publish(name, budget_text, *EXPERIMENTS[name](bench))
+
+
+if __name__ == "__main__":
+    main()
