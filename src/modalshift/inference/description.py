@@ -38,6 +38,16 @@ class DomainModel(Record):
     stages: tuple[Stage, ...] = Field(min_length=1)
 
 
+class Reference(Record):
+    """What the source's labels looked like, by structure.
+
+    Attributes:
+        volumes_ml: The lowest, the median and the highest volume.
+    """
+
+    volumes_ml: dict[str, tuple[float, float, float]] = {}
+
+
 class Description(Record):
     format_version: int = FORMAT_VERSION
     made_by: str
@@ -45,6 +55,7 @@ class Description(Record):
     finished: bool
     structures: tuple[Structure, ...]
     domains: dict[str, DomainModel] = Field(min_length=1)
+    reference: Reference = Reference()
 
     @property
     def identity(self) -> str:

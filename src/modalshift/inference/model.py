@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from modalshift.core.errors import DataError, UsageError, suggestion
 from modalshift.core.structures import Structures
 from modalshift.core.volume import Volume
+from modalshift.inference.assessment import Assessment
 from modalshift.inference.description import FILE_NAME, Description, DomainModel, Stage
 from modalshift.preparation.cleaning import clean
 from modalshift.preparation.intensity import Box, check_intensities
@@ -78,6 +79,24 @@ class Model:
         check_intensities(volume.array, chosen.modality)
         masks = [self.structures.to_values(self._classes(f, chosen)) for f in volume.frames()]
         return volume.with_array(masks[0] if volume.array.ndim == 3 else np.stack(masks, axis=-1))
+
+    def assess(self, volume: Volume, *, domain: str | None = None) -> Assessment:
+        """The mask that `predict` gives, with an estimate of its Dice and any doubts."""
+        mask, chosen = self.predict(volume, domain=domain), self.domain_for(domain)
+        scores = []
+        for frame in volume.frames():
+            around = self.locate(frame, chosen.modality, chosen.stages[:-1])
+            last = chosen.stages[-1]
+            window = Window(frame, last.plan, chosen.modality, around=around, grow=True)
+            soft = self._probabilities(window, last)
+            hard = soft.argmax(1)[:, None] == np.arange(soft.shape[1])[:, None, None]
+            both, each = (soft * hard).sum((0, 2, 3)), (soft + hard).sum((0, 2, 3))
+            scores.append((2 * both / np.maximum(each, 1))[1:])
+        quality = dict(zip(self.structures.names, np.mean(scores, 0).tolist(), strict=True))
+        voxel_ml = mask.geometry.voxel_ml / len(scores)
+        volumes = {s.name: int((mask.array == s.value).sum()) * voxel_ml for s in self.structures}
+        doubts = [f"no {name} was found" for name, ml in volumes.items() if not ml]
+        return Assessment(mask, float(np.mean(scores)), quality, volumes, doubts)
 
     def locate(self, volume: Volume, modality: str, stages: tuple[Stage, ...]) -> Box | None:
         """Where `stages`, one after another, find the structures; None if they find none."""
