@@ -42,3 +42,23 @@ def cli(capsys):
 
     yield run
     logging.getLogger("modalshift").handlers.clear()
+
+
+@pytest.fixture(scope="session")
+def phantom_study(tmp_path_factory):
+    """The path of a tiny study, shared by all tests: copy its folder before changing it.
+
+    Beside it are `ct/images`, `ct/labels`, `t2/images`, `t2/test` and `truth/t2`.
+    """
+    from modalshift.workflows.phantoms import write_phantom_study
+
+    folder = tmp_path_factory.mktemp("phantoms")
+    return write_phantom_study(folder, cases=3, tests=2, size=48, slices=8)
+
+
+@pytest.fixture(scope="session")
+def trained_run(phantom_study, tmp_path_factory):
+    """The folder of a finished run on `phantom_study`: copy it before changing it."""
+    import modalshift
+
+    return modalshift.train(phantom_study, tmp_path_factory.mktemp("trained"), steps=150).folder
