@@ -9,7 +9,7 @@ CPU_INDEX := https://download.pytorch.org/whl/cpu
 
 help:
 	@echo "make install      install modalshift as $(BIN)/modalshift"
-	@echo "make demo         train, predict and score on phantoms, in a fresh demo/"
+	@echo "make demo         train, predict and score on phantoms, in demo/"
 	@echo "make test         run the tests"
 	@echo "make lint         check style, types and layers"
 	@echo "make check-wheel  build a wheel, install it elsewhere and run its demo"
@@ -18,7 +18,6 @@ help:
 install: .venv/installed
 
 demo: .venv/installed
-	rm -rf demo
 	$(BIN)/modalshift demo -o demo
 
 test: .venv/installed-dev

@@ -23,6 +23,7 @@ _HOMES = {
     "scan": "workflows.scan",
     "init": "workflows.init",
     "check": "workflows.check",
+    "demo": "workflows.demo",
 }
 __all__ = sorted(_HOMES)
 

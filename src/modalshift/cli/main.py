@@ -9,6 +9,7 @@ from modalshift import __version__
 from modalshift.cli.check import check
 from modalshift.cli.convert import convert
 from modalshift.cli.dataset import dataset
+from modalshift.cli.demo import demo
 from modalshift.cli.evaluate import evaluate
 from modalshift.cli.init import init
 from modalshift.cli.predict import predict
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 
 COMMANDS = [
+    demo,
     train,
     predict,
     scan,

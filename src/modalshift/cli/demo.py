@@ -1,0 +1,38 @@
+"""`modalshift demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+def demo(
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="An earlier demo here is replaced.")
+    ] = Path("demo"),
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Steps for each model; fewer are quicker and worse.")
+    ] = None,
+) -> None:
+    """See it work on phantoms, in about a minute and with no download.
+
+    Makes labelled CT and unlabelled MR phantoms, trains one model without adaptation and one
+    with it, and scores both on new MR phantoms. DIR/phantoms/study.toml is a study to try the
+    other commands on.
+
+    \b
+    Example:
+      modalshift demo -o demo
+    """
+    from modalshift.reporting.text_table import text_table
+    from modalshift.workflows.demo import DEFAULT_STEPS, demo
+
+    result = demo(output, steps=DEFAULT_STEPS if steps is None else steps)
+    scores = result.scores.values()
+    lines = [
+        [name, *(f"{each.summaries[name].dice.mean:.2f}" for each in scores)]
+        for name in next(iter(scores)).structures
+    ]
+    means = ["mean", *(f"{each.mean_dice:.2f}" for each in scores)]
+    print(text_table([["Dice on new MR phantoms", *result.scores], *lines, means]))
+    print(f"\nMasks:   {result.masks}\nPicture: {result.picture}")
