@@ -19,7 +19,7 @@ def region_means(made: Tensor, regions: Tensor, real: Tensor, real_regions: Tens
 
 
 def intensity_distance(made: Tensor, body: Tensor, real: Tensor, real_body: Tensor) -> Tensor:
-    """The earth mover's distance between the intensities inside two bodies, from soft histograms."""
+    """The earth mover's distance between two bodies' intensities, from soft histograms."""
     levels = ((torch.arange(_LEVELS, device=made.device) + 0.5) / _LEVELS)[:, None, None]
     ours, theirs = (
         _means(torch.sigmoid((levels - slices) * 2 * _LEVELS), inside)[0]

@@ -3,24 +3,27 @@
 import torch
 from torch import Tensor, nn
 
-_HIDDEN = 32
+_HIDDEN = 16
 
 
 class IntensityCurves(nn.Module):
-    """A piecewise-linear curve from each domain to each other. It starts as histogram matching.
+    """A piecewise-linear curve from each domain to each other.
 
     The knots lie at quantiles, so tissues that are close in intensity but common, such as fat
-    and air in CT, can come far apart. Zero always stays zero.
+    and air in CT, can come far apart. Air always stays black.
 
     Args:
-        knots: (domains, segments + 1): intensities that rise from 0 to 1.
+        knots: (domains, segments + 1): intensities that rise from air's to 1.
+        heights: (from, to, segments + 1): the curves before any learning.
     """
 
     knots: Tensor
+    heights: Tensor
 
-    def __init__(self, knots: Tensor) -> None:
+    def __init__(self, knots: Tensor, heights: Tensor) -> None:
         super().__init__()
         self.register_buffer("knots", knots)
+        self.register_buffer("heights", heights)
         domains, segments = knots.shape[0], knots.shape[1] - 1
         self.pair = nn.Linear(2 * domains, _HIDDEN)
         self.lift = nn.Linear(_HIDDEN, segments, bias=False)
@@ -39,7 +42,8 @@ class IntensityCurves(nn.Module):
         """(samples, segments): how far the curve between two one-hot domains climbs on each."""
         lift = self.lift(self.pair(torch.cat([source, target], dim=1)).tanh())
         lift = lift * (1 - (source * target).sum(1, keepdim=True))
-        heights = target @ self.knots + torch.cat([torch.zeros_like(lift[:, :1]), lift], dim=1)
+        first = (source[:, :, None] * target[:, None]).flatten(1) @ self.heights.flatten(0, 1)
+        heights = first + torch.cat([torch.zeros_like(lift[:, :1]), lift], dim=1)
         return heights[:, 1:] - heights[:, :-1]
 
     def forward(self, ramps: Tensor, source: Tensor, target: Tensor) -> Tensor:

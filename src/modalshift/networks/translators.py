@@ -55,18 +55,18 @@ class Encoded(NamedTuple):
 class Disentangler(Translator):
     """G(Ec(x), Ls(style), domain).
 
-    With `knots`, the generator paints no slice of its own. It bends an intensity curve from place
+    With `curves`, the generator paints no slice of its own. It bends an intensity curve from place
     to place, so edges stay where the input has them, and air stays dark.
     """
 
-    def __init__(self, sizes: Sizes, domains: int, knots: Tensor | None) -> None:
+    def __init__(self, sizes: Sizes, domains: int, curves: IntensityCurves | None) -> None:
         super().__init__()
         self.style_size = sizes.style
-        self.curves = None if knots is None else IntensityCurves(knots)
+        self.curves = curves
         self.content_encoder = ContentEncoder(sizes.width, sizes.stride, sizes.encoder_blocks)
         self.style_encoder = StyleEncoder(sizes.width, sizes.style)
         self.latent_scale = latent_scale(sizes.style, sizes.width, sizes.blocks * sizes.width)
-        growth, outputs = (sizes.stride, 1) if knots is None else (sizes.stride // 2, 4)
+        growth, outputs = (sizes.stride, 1) if curves is None else (sizes.stride // 2, 4)
         self.generator = Generator(sizes.width, sizes.blocks, domains, growth, outputs)
 
     def encode(self, slices: Tensor, source: Tensor) -> Encoded:
@@ -107,7 +107,7 @@ class OneWay(nn.Module):
 
 
 class Cycles(Translator):
-    """A generator to each of `targets` and one back. Between two targets, the way is by the source."""
+    """A generator to each of `targets` and one back. Between targets, the way is by the source."""
 
     def __init__(self, sizes: Sizes, targets: Sequence[int]) -> None:
         super().__init__()

@@ -10,9 +10,11 @@ from modalshift.losses.adversarial import confusion_loss, critic_loss, domain_lo
 from modalshift.losses.intensities import intensity_distance, region_means
 from modalshift.losses.translation import absolute_error, foreground, mode_seeking, style_kl
 from modalshift.methods.base import Step, Terms
-from modalshift.methods.disentangler.anatomy import likeness, quantile_knots, regions
+from modalshift.methods.disentangler.anatomy import likeness, regions
+from modalshift.methods.disentangler.first_curves import first_curves
 from modalshift.methods.disentangler.settings import PRESETS, DisentanglerSettings
 from modalshift.methods.translating.base import Translating, middle, pick, segmented, whole_shares
+from modalshift.networks.curves import IntensityCurves
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
 from modalshift.networks.translators import Disentangler, Encoded
@@ -24,7 +26,7 @@ _ROUGHNESS = 0.02  # beside the region means, of a curve's squared rises
 
 
 class Routes(NamedTuple):
-    """For each translation, the place of its input, and of a real slice of the domain it goes to."""
+    """For each translation, the places of its input and of a real slice of its new domain."""
 
     starts: Tensor
     ends: Tensor
@@ -39,8 +41,8 @@ class DisentanglerMethod(Translating):
     def __init__(self, settings: DisentanglerSettings, store: Store) -> None:
         super().__init__(settings, store)
         self.settings, sizes, domains = settings, settings.sizes, len(store.domains)
-        knots = quantile_knots(store) if settings.curves else None
-        self.network = Disentangler(sizes, domains, knots)
+        curves = IntensityCurves(*first_curves(store)) if settings.curves else None
+        self.network = Disentangler(sizes, domains, curves)
         self.content_critic = PatchGAN(sizes.width, sizes.critic, layers=2, outputs=domains)
         self.image_critic = PatchGAN(1, sizes.critic, domains=domains)
         self.structure_critic = PatchGAN(2, sizes.critic, domains=domains)

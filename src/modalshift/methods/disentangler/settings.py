@@ -24,7 +24,7 @@ class Weights(Record):
     content_adversarial: Weight = 0.1
     content: Weight = 0.5
     latent: Weight = 0.5
-    mode_seeking: Weight = 0.01
+    mode_seeking: Weight = 0.005
     structure: Weight = 0.5
     segmentation: Weight = 2
     means: Weight = 10

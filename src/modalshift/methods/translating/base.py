@@ -138,7 +138,9 @@ class Translating(Method):
         made = translator(
             batch.images.flatten(0, 1)[:, None], *(t.repeat_interleave(channels, 0) for t in told)
         )
-        return replace(batch, images=made.reshape_as(batch.images), domains=domains)
+        at_home = (batch.domains == domains)[:, None, None, None]
+        images = torch.where(at_home, batch.images, made.reshape_as(batch.images))
+        return replace(batch, images=images, domains=domains)
 
     def _segmenter_terms(self, step: Step) -> Terms:
         lessons, pupils = self.lessons.batch(step), len(self._pupils)
