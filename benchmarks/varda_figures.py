@@ -41,7 +41,7 @@ def losses(run: Path) -> str:
     axes = figure.add_subplot(xlabel="Step", ylabel="Weighted loss", yscale="log")
     for group, label in CURVES.items():
         axes.plot(curves[group].keys(), curves[group].values(), label=label)
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=2)
     return _save(figure, "losses", "The loss terms during training")
 
 
@@ -74,7 +74,7 @@ def embedding(runs: Mapping[str, Path], slices: int = 200) -> tuple[str, dict[st
     """Fig. 8: t-SNE of slices' latents, averaged to 4 x 4 at each scale.
 
     Also the share of slices whose nearest neighbour is of their own domain, which unlike the
-    picture can be compared between runs. Two domains that are fully mixed give about a half.
+    picture can be compared between runs. Slices of one scan are alike, so it stays above a half.
     """
     figure, told_apart = Figure((4 * len(runs), 4), layout="constrained"), {}
     for axes, (name, run) in zip(figure.subplots(1, len(runs)), runs.items(), strict=True):
