@@ -204,7 +204,7 @@ def test_mixed_domains_each_reach_their_own_encoder_and_keep_their_places(tmp_pa
     trainer.take_step(0.3)
     networks, domains = trainer.method.autoencoders.eval(), [2, 0, 1, 0, 2]
     images = torch.tensor(trainer.method.store.images[:5, None]) / 255
-    alone = [networks.encoders[d](images[n, None])[0].mean for n, d in enumerate(domains)]
+    alone = [networks.encoders[d](images[n, None])[0][0] for n, d in enumerate(domains)]
     torch.testing.assert_close(networks.encode(images, domains)[0].mean, torch.cat(alone))
 
 
@@ -251,8 +251,8 @@ def test_log_variances_stay_bounded_whatever_the_weights(store):
     encoder = trainer_for(store).method.autoencoders.encoders[0].requires_grad_(False)
     for head in encoder.log_variances:
         head.weight *= 1e6
-    for posterior in encoder(torch.tensor(store.images[:4, None]) / 255):
-        assert -7 <= posterior.log_variance.min() < posterior.log_variance.max() <= 1
+    for _, log_variance in encoder(torch.tensor(store.images[:4, None]) / 255):
+        assert -7 <= log_variance.min() < log_variance.max() <= 1
 
 
 def test_previews_show_each_domain_and_leave_training_as_it_was(store):

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from modalshift.losses.variational import Gaussian
 from modalshift.networks.classic_unet import ClassicUNet, InstanceNorm
 from modalshift.networks.unet import UNet, convolution
 
@@ -48,15 +47,16 @@ class Encoder(nn.Module):
         self.log_variances = nn.ModuleList(nn.Conv2d(*size, 1) for size in sizes)
         self.squash = nn.Sequential(InstanceNorm(), nn.Tanh()) if squash else None
 
-    def forward(self, images: Tensor, *dropout: Tensor) -> list[Gaussian]:
+    def forward(self, images: Tensor, *dropout: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each scale's mean and log-variance."""
         posteriors = []
         scales = self.unet.features(images, *dropout)
         for features, *heads in zip(scales, self.means, self.log_variances, strict=False):
             mean, raw = (head(features).float() for head in heads)
             if self.squash is None:
-                posteriors.append(Gaussian(mean, 4 * raw.tanh() - 3))
+                posteriors.append((mean, 4 * raw.tanh() - 3))
             else:
-                posteriors.append(Gaussian(self.squash(mean), self.squash(raw)))
+                posteriors.append((self.squash(mean), self.squash(raw)))
         return posteriors
 
 
@@ -89,7 +89,7 @@ class MeanPrediction(nn.Module):
         self.encoder, self.segmenter = encoder, segmenter
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.segmenter([posterior.mean for posterior in self.encoder(images)])[0]
+        return self.segmenter([mean for mean, _ in self.encoder(images)])[0]
 
 
 class Decoder(nn.Module):
