@@ -34,6 +34,9 @@ def predict(
 ) -> None:
     """Write a mask for each scan, on its own grid, and a table of volumes in ml.
 
+    The table also holds an estimate of each mask's Dice, made without labels, and any doubts.
+    A doubtful mask, as from a scan of another body part, is written and flagged, with status 0.
+
     Finished cases are skipped. A bad file is named, the rest are done, and the exit status is 1.
 
     \b
@@ -55,6 +58,8 @@ def predict(
         part=part,
     )
     failed = f", {len(result.failures)} failed" if result.failures else ""
-    print(f"{len(result.masks)} cases done{failed}. Masks and volumes.csv: {result.folder}")
+    doubtful = f" ({len(result.doubts)} doubtful)" if result.doubts else ""
+    done = f"{len(result.masks)} cases done{doubtful}{failed}"
+    print(f"{done}. Masks and volumes.csv: {result.folder}")
     if result.failures:
         raise Exit(1)

@@ -13,13 +13,32 @@ from modalshift.core.records import Record, explain
 
 
 class Request(Record):
-    """All that decides a run's result, apart from its data. One of `minutes` and `steps` is set."""
+    """All that decides a run's result, apart from its data. One of `minutes` and `steps` is set.
+
+    Attributes:
+        start_from: The identity of the model that the run goes on from.
+        approved: Cases whose corrections count even if nobody edited them.
+    """
 
     method: str
     settings: dict[str, Any]
     seed: int
     minutes: float | None
     steps: int | None
+    start_from: str | None = None
+    approved: tuple[str, ...] = ()
+
+
+class Lineage(Record):
+    """Fingerprints of the corrections that a run, and those that it went on from, were given.
+
+    Attributes:
+        corrected: Of the scans whose corrections were learnt from.
+        unedited: Of the corrections that were left out as a model's own masks.
+    """
+
+    corrected: tuple[str, ...] = ()
+    unedited: tuple[str, ...] = ()
 
 
 class RunRecord(Record):
@@ -35,6 +54,7 @@ class RunRecord(Record):
     study: Path
     data: str
     request: Request
+    lineage: Lineage = Lineage()
     seconds: float = 0
     steps_taken: tuple[int, ...] = ()
     finished: bool = False
@@ -71,12 +91,22 @@ class Run:
         return self.folder / "model"
 
     @property
+    def start(self) -> Path:
+        """A copy of the model that the run goes on from, if it does."""
+        return self.folder / "start"
+
+    @property
     def plan_file(self) -> Path:
         return self.folder / "plan.json"
 
     @property
     def record_file(self) -> Path:
         return self.folder / "run.json"
+
+    @property
+    def previews_file(self) -> Path:
+        """By title, a method's grids of pictures: (rows, columns, height, width), 0 to 1."""
+        return self.folder / "previews.npz"
 
     def stage(self, number: int, stages: int) -> Path:
         """Where a stage keeps its store, checkpoint and losses; the last, in the run itself."""

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveFloat, ValidationError
 
 from modalshift.core.errors import DataError
 from modalshift.core.files import write_text
@@ -16,6 +16,7 @@ from modalshift.core.structures import Structure
 FORMAT_VERSION = 1
 FILE_NAME = "model.json"
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+Span = tuple[float, float, float]
 
 
 class Member(Record):
@@ -33,9 +34,26 @@ class Stage(Record):
 
 
 class DomainModel(Record):
+    """`exponents` calibrate the quality score, one for each structure, once training is over."""
+
     modality: str
     is_source: bool
     stages: tuple[Stage, ...] = Field(min_length=1)
+    exponents: tuple[PositiveFloat, ...] | None = None
+
+
+class TranslatorModel(Record):
+    """Graphs that work on the last stage's slices.
+
+    Attributes:
+        domains: In the order of their one-hot codes.
+        style_graph: Reads the style of slices; None where there is one way to translate.
+    """
+
+    graph: FileName
+    style_graph: FileName | None
+    style_size: int = Field(ge=0)
+    domains: tuple[str, ...]
 
 
 class Reference(Record):
@@ -43,9 +61,15 @@ class Reference(Record):
 
     Attributes:
         volumes_ml: The lowest, the median and the highest volume.
+        sections_cm2: Likewise for the other measures of `Shapes`, as are the next two.
+        presence: The share of the source's scans that hold the structure.
     """
 
-    volumes_ml: dict[str, tuple[float, float, float]] = {}
+    volumes_ml: dict[str, Span] = Field(default_factory=dict)
+    sections_cm2: dict[str, Span] = Field(default_factory=dict)
+    outlines: dict[str, Span] = Field(default_factory=dict)
+    contacts: dict[str, tuple[Span, ...]] = Field(default_factory=dict)
+    presence: dict[str, float] = Field(default_factory=dict)
 
 
 class Description(Record):
@@ -56,6 +80,7 @@ class Description(Record):
     structures: tuple[Structure, ...]
     domains: dict[str, DomainModel] = Field(min_length=1)
     reference: Reference = Reference()
+    translator: TranslatorModel | None = None
 
     @property
     def identity(self) -> str:
@@ -65,7 +90,10 @@ class Description(Record):
     @property
     def files(self) -> set[str]:
         stages = [stage for domain in self.domains.values() for stage in domain.stages]
-        return {name for s in stages for m in s.members for name in (m.graph, m.weights)}
+        names = {name for s in stages for m in s.members for name in (m.graph, m.weights)}
+        if self.translator:
+            names |= set(filter(None, (self.translator.graph, self.translator.style_graph)))
+        return names
 
     def write(self, folder: Path) -> None:
         """Switch the folder to this model in one move, then drop the files of the one before."""

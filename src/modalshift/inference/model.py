@@ -13,8 +13,12 @@ from modalshift.core.structures import Structures
 from modalshift.core.volume import Volume
 from modalshift.inference.assessment import Assessment
 from modalshift.inference.description import FILE_NAME, Description, DomainModel, Stage
+from modalshift.inference.quality import Verdict, judge
+from modalshift.inference.shapes import Shapes
+from modalshift.inference.views import Opinions
+from modalshift.inference.wrong_input import examine
 from modalshift.preparation.cleaning import clean
-from modalshift.preparation.intensity import Box, check_intensities
+from modalshift.preparation.intensity import Box
 from modalshift.preparation.window import Window, with_neighbours
 
 log = logging.getLogger(__name__)
@@ -68,35 +72,29 @@ class Model:
             )
         return first
 
+    def domain_like(self, name: str) -> DomainModel:
+        """The domain of that name; for a new one, the first target."""
+        domains = self.description.domains
+        return domains.get(name) or min(domains.values(), key=lambda each: each.is_source)
+
     def predict(self, volume: Volume, *, domain: str | None = None) -> Volume:
-        """The mask on the volume's own grid, in the study's label values. 4D goes frame by frame."""
-        chosen = self.domain_for(domain)
-        if volume.modality and (volume.modality == "CT") != (chosen.modality == "CT"):
-            raise DataError(
-                f"the scan is {volume.modality}, but the model's domain is {chosen.modality}; "
-                "choose another with --domain"
-            )
-        check_intensities(volume.array, chosen.modality)
-        masks = [self.structures.to_values(self._classes(f, chosen)) for f in volume.frames()]
-        return volume.with_array(masks[0] if volume.array.ndim == 3 else np.stack(masks, axis=-1))
+        """The mask on the volume's own grid, in the study's label values. Doubts are logged."""
+        assessment = self.assess(volume, domain=domain)
+        if assessment.doubts:
+            log.warning("check this mask: %s", "; ".join(assessment.doubts))
+        return assessment.mask
 
     def assess(self, volume: Volume, *, domain: str | None = None) -> Assessment:
-        """The mask that `predict` gives, with an estimate of its Dice and any doubts."""
-        mask, chosen = self.predict(volume, domain=domain), self.domain_for(domain)
-        scores = []
-        for frame in volume.frames():
-            around = self.locate(frame, chosen.modality, chosen.stages[:-1])
-            last = chosen.stages[-1]
-            window = Window(frame, last.plan, chosen.modality, around=around, grow=True)
-            soft = self._probabilities(window, last)
-            hard = soft.argmax(1)[:, None] == np.arange(soft.shape[1])[:, None, None]
-            both, each = (soft * hard).sum((0, 2, 3)), (soft + hard).sum((0, 2, 3))
-            scores.append((2 * both / np.maximum(each, 1))[1:])
-        quality = dict(zip(self.structures.names, np.mean(scores, 0).tolist(), strict=True))
-        voxel_ml = mask.geometry.voxel_ml / len(scores)
-        volumes = {s.name: int((mask.array == s.value).sum()) * voxel_ml for s in self.structures}
-        doubts = [f"no {name} was found" for name, ml in volumes.items() if not ml]
-        return Assessment(mask, float(np.mean(scores)), quality, volumes, doubts)
+        """The mask, with an estimate of its Dice and any doubts. 4D goes frame by frame.
+
+        Example:
+            assessment = modalshift.load("run").assess(volume)
+            print(assessment.quality, assessment.doubts)
+        """
+        chosen = self.domain_for(domain)
+        modality, misfits = examine(volume, chosen.modality)
+        frames = [self._segment(frame, modality, chosen) for frame in volume.frames()]
+        return Assessment.of(volume, frames, misfits, self.structures)
 
     def locate(self, volume: Volume, modality: str, stages: tuple[Stage, ...]) -> Box | None:
         """Where `stages`, one after another, find the structures; None if they find none."""
@@ -106,25 +104,37 @@ class Model:
             around = window.locate(self._probabilities(window, stage))
         return around
 
-    def _classes(self, volume: Volume, domain: DomainModel) -> NDArray[np.uint8]:
-        last = domain.stages[-1]
-        around = self.locate(volume, domain.modality, domain.stages[:-1])
-        window = Window(volume, last.plan, domain.modality, around=around, grow=True)
-        return window.restore(self._probabilities(window, last))
+    def _segment(
+        self, volume: Volume, modality: str, domain: DomainModel
+    ) -> tuple[NDArray[np.uint8], Verdict]:
+        last, plan = domain.stages[-1], domain.stages[-1].plan
+        around = self.locate(volume, modality, domain.stages[:-1])
+        window = Window(volume, plan, modality, around=around, grow=True)
+        opinions = Opinions(plan.classes)
+        probabilities = self._probabilities(window, last, opinions)
+        shapes = Shapes.of(probabilities.argmax(1), plan.classes, plan.spacing, window.slice_step)
+        reference = self.description.reference
+        verdict = judge(opinions.certainty, shapes, self.structures, reference, domain.exponents)
+        return window.restore(probabilities), verdict
 
-    def _probabilities(self, window: Window, stage: Stage) -> NDArray[np.float32]:
-        """(slices, classes, rows, columns), averaged over the members and cleaned."""
+    def _probabilities(
+        self, window: Window, stage: Stage, opinions: Opinions | None = None
+    ) -> NDArray[np.float32]:
+        """(slices, classes, rows, columns), cleaned. With `opinions`, the mean of several views."""
+
+        def network(slices: NDArray[np.float32]) -> NDArray[np.float32]:
+            sessions = [self.session(member.graph) for member in stage.members]
+            return np.mean([each.run(None, {"slices": slices})[0] for each in sessions], axis=0)
+
         image = window.image()
         seen = with_neighbours(len(image), window.slice_step, stage.plan)
-        total = np.zeros((len(image), stage.plan.classes, *image.shape[1:]), np.float32)
+        result = np.empty((len(image), stage.plan.classes, *image.shape[1:]), np.float32)
         for first in range(0, len(image), _SLICES_AT_ONCE):
             some = slice(first, first + _SLICES_AT_ONCE)
-            inputs = {"slices": image[seen[some]] / np.float32(255)}
-            for member in stage.members:
-                total[some] += self.session(member.graph).run(None, inputs)[0]
-        total /= len(stage.members)
-        clean(total, stage.plan.pieces)
-        return total
+            slices = np.divide(image[seen[some]], 255, dtype=np.float32)
+            result[some] = opinions.gather(network, slices) if opinions else network(slices)
+        clean(result, stage.plan.pieces)
+        return result
 
     def session(self, graph: str) -> onnxruntime.InferenceSession:
         if graph not in self._sessions:

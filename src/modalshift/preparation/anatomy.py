@@ -23,6 +23,15 @@ def usual_pieces(masks: Sequence[NDArray[np.bool_]]) -> int | None:
     return None
 
 
+def border_counts(stack: NDArray[np.integer], classes: int) -> NDArray[np.float64]:
+    """(classes, classes): how many pixel edges each pair shares on (slices, rows, columns)."""
+    borders = np.zeros((classes, classes))
+    for one, other in ((stack[:, 1:], stack[:, :-1]), (stack[..., 1:], stack[..., :-1])):
+        differs = one != other
+        np.add.at(borders, (one[differs], other[differs]), 1)
+    return borders + borders.T
+
+
 def has_twins(stacks: Sequence[NDArray[np.integer]], classes: int) -> bool:
     """Whether a mirror could swap two structures: alike in size, and in what they border on.
 
@@ -32,10 +41,7 @@ def has_twins(stacks: Sequence[NDArray[np.integer]], classes: int) -> bool:
     borders = np.zeros((classes, classes))
     for stack in stacks:
         sizes += np.bincount(stack.ravel(), minlength=classes)
-        for one, other in ((stack[:, 1:], stack[:, :-1]), (stack[..., 1:], stack[..., :-1])):
-            differs = one != other
-            np.add.at(borders, (one[differs], other[differs]), 1)
-    borders += borders.T
+        borders += border_counts(stack, classes)
     borders /= np.maximum(borders.sum(axis=1, keepdims=True), 1)
     for one, other in combinations(range(1, classes), 2):
         # The share of each border that is background does not change when neighbours swap too.

@@ -21,6 +21,14 @@ def thumbnail(array: NDArray[Any], side: int = 48) -> tuple[NDArray[np.float32],
     return picked.astype(np.float32), strides
 
 
+def could_be_hounsfield(low: float, high: float) -> bool:
+    return low < 0 < high and high - low >= 100
+
+
+def shows_ct_air(array: NDArray[Any]) -> bool:
+    return bool((thumbnail(array)[0] < _AIR_BELOW_HU).mean() > 0.1)
+
+
 def check_intensities(array: NDArray[Any], modality: str) -> None:
     """Refuse a scan that shows nothing, or a CT that is not in Hounsfield units."""
     low, high = float(array.min()), float(array.max())
@@ -28,12 +36,12 @@ def check_intensities(array: NDArray[Any], modality: str) -> None:
         raise DataError("the image holds NaN or infinite values; fill them first")
     if low == high:
         raise DataError(f"every voxel of the image is {low:g}")
-    if modality == "CT" and (low >= 0 or high <= 0 or high - low < 100):
+    if modality == "CT" and not could_be_hounsfield(low, high):
         raise DataError(
             f"declared as CT, but its values run from {low:g} to {high:g}, which are not "
             'Hounsfield units. Restore them, or declare another modality, such as "other"'
         )
-    if modality == "MR" and (thumbnail(array)[0] < _AIR_BELOW_HU).mean() > 0.1:
+    if modality == "MR" and shows_ct_air(array):
         log.warning("a scan declared as MR has much of its volume below -500, as CT has")
 
 

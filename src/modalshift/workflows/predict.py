@@ -1,4 +1,4 @@
-"""`predict`: from scans to masks, and a table of volumes."""
+"""`predict`: from scans to masks, and a table of volumes and quality."""
 
 import hashlib
 import logging
@@ -15,9 +15,10 @@ from modalshift.core.errors import DataError, UsageError
 from modalshift.core.files import digest, write_table
 from modalshift.core.series import SeriesFilter
 from modalshift.core.structures import Structures
-from modalshift.core.volume import Volume
+from modalshift.inference.assessment import Assessment
 from modalshift.inference.model import Model, load
 from modalshift.io.find import find_scans
+from modalshift.io.names import printable
 from modalshift.io.outputs import Entry, Outputs
 from modalshift.io.scan import Scan, UnevenSlices, naming
 from modalshift.io.write import mask_paths, write_mask
@@ -27,17 +28,26 @@ log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 _TABLES = {
     "cases.csv": ("case", "source", "mask", "model"),
-    "volumes.csv": ("case", "frame", "structure", "volume_ml"),
+    "volumes.csv": ("case", "frame", "structure", "volume_ml", "quality", "case_quality", "doubts"),
 }
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """What `predict` did. `masks` has each case's files, and `failures` each bad case's cause."""
+    """What `predict` did, by case.
+
+    Attributes:
+        masks: The files of each case that has a mask.
+        failures: Why each other case has none.
+        quality: An estimate of each mask's mean Dice, from 0 to 1.
+        doubts: For the doubtful masks alone, why they may be wrong.
+    """
 
     folder: Path
     masks: dict[str, list[Path]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    quality: dict[str, float] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -57,7 +67,8 @@ def predict(
 ) -> Predictions:
     """Write a mask for each scan in `inputs`, on the scan's own grid, to the folder `output`.
 
-    Finished cases are skipped. A bad case is named in the result, and the rest are done.
+    Finished cases are skipped. A bad case is named in the result, and the rest are done. A doubtful
+    mask is written, and flagged in the result and in `volumes.csv`.
 
     Args:
         domain: Needed only where the model differs between its targets.
@@ -89,8 +100,8 @@ def predict(
             if outputs.is_finished(files, recipe, overwrite=overwrite):
                 skipped += 1
             else:
-                mask = model.predict(scan.read(uneven_slices=uneven_slices), domain=domain)
-                _write(mask, scan, model, outputs, kind, recipe)
+                assessment = model.assess(scan.read(uneven_slices=uneven_slices), domain=domain)
+                _write(assessment, scan, model, outputs, kind, recipe)
             result.masks[scan.name] = files
         except DataError as error:
             result.failures[scan.name] = naming(scan.source, str(error))
@@ -99,7 +110,9 @@ def predict(
     if skipped:
         log.info("%d cases were already finished", skipped)
     if result.masks:
-        _write_tables(outputs)
+        entries = outputs.entries()
+        _write_tables(folder, entries)
+        _flag(result, entries)
     if format is None and any(scan.format == "dicom" for scan in scans):
         log.info("Masks are NIfTI. For DICOM, add --format seg or --format rtstruct.")
     return result
@@ -134,11 +147,9 @@ def _content(scan: Scan) -> str:
 
 
 def _write(
-    mask: Volume, scan: Scan, model: Model, outputs: Outputs, kind: str, recipe: str
+    assessment: Assessment, scan: Scan, model: Model, outputs: Outputs, kind: str, recipe: str
 ) -> None:
-    rows = tuple(_volumes(mask, model.structures))
-    if all(row["volume_ml"] == 0 for row in rows):
-        log.warning("%s: no structure was found, so its mask is empty", scan.name)
+    mask, rows = assessment.mask, tuple(_rows(assessment, model.structures))
     identity = model.description.identity
     entry = Entry(
         case=scan.name, source=scan.source, model=identity, recipe=recipe, files={}, rows=rows
@@ -149,19 +160,34 @@ def _write(
         outputs.commit(drafts, [outputs.folder / draft.name for draft in drafts], entry)
 
 
-def _volumes(mask: Volume, structures: Structures) -> Iterator[dict[str, str | int | float]]:
-    voxel_ml = mask.geometry.voxel_ml
-    for number, frame in enumerate(mask.frames(), start=1):
+def _rows(assessment: Assessment, structures: Structures) -> Iterator[dict[str, str | int | float]]:
+    voxel_ml = assessment.mask.geometry.voxel_ml
+    for number, frame in enumerate(assessment.mask.frames(), start=1):
         for structure in structures:
             volume = round(int(np.count_nonzero(frame.array == structure.value)) * voxel_ml, 3)
-            yield {"frame": number, "structure": structure.name, "volume_ml": volume}
+            yield {
+                "frame": number,
+                "structure": structure.name,
+                "volume_ml": volume,
+                "quality": round(assessment.structure_quality[structure.name], 3),
+                "case_quality": round(assessment.quality, 3),
+                "doubts": "; ".join(assessment.doubts),
+            }
 
 
-def _write_tables(outputs: Outputs) -> None:
+def _flag(result: Predictions, entries: list[Entry]) -> None:
+    """Warn of each doubtful mask, also of those that an earlier call finished."""
+    for entry in (each for each in entries if each.case in result.masks):
+        result.quality[entry.case] = float(entry.rows[0]["case_quality"])
+        if doubts := str(entry.rows[0]["doubts"]):
+            result.doubts[entry.case] = doubts
+            log.warning("check %s: %s", printable(entry.case), doubts)
+
+
+def _write_tables(folder: Path, entries: list[Entry]) -> None:
     """List every case in the folder, also those of earlier calls and of other parts."""
-    entries = outputs.entries()
     cases = [(each.case, each.source, name, each.model) for each in entries for name in each.files]
     columns = _TABLES["volumes.csv"][1:]
     volumes = [(each.case, *map(row.get, columns)) for each in entries for row in each.rows]
-    for (name, header), rows in zip(_TABLES.items(), (cases, volumes), strict=True):
-        write_table(outputs.folder / name, header, rows)
+    write_table(folder / "cases.csv", _TABLES["cases.csv"], cases)
+    write_table(folder / "volumes.csv", _TABLES["volumes.csv"], volumes)

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -19,6 +20,7 @@ from modalshift.core.plan import Plan
 from modalshift.core.study import Domain, Study
 from modalshift.inference.model import Model
 from modalshift.io.cases import Case, find_cases
+from modalshift.preparation.fingerprints import correction_key
 from modalshift.preparation.intensity import check_intensities
 from modalshift.preparation.planner import make_plans
 from modalshift.preparation.samples import Sample
@@ -32,11 +34,12 @@ _PROBLEMS_SHOWN = 10
 
 
 class StudyData:
-    """The cases of a study's domains."""
+    """The cases of a study's domains. `left_out` has the keys of corrections to pass over."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self._cases = {
+        self.left_out: tuple[str, ...] = ()
+        self.cases = {
             name: find_cases(domain, study.structures) for name, domain in study.domains.items()
         }
 
@@ -48,7 +51,7 @@ class StudyData:
             whole.update(
                 domain.model_dump_json(exclude={"images", "labels", "corrections"}).encode()
             )
-            for case in self._cases[name]:
+            for case in self.cases[name]:
                 whole.update(f"{case.name}{digest(case.files)}".encode())
         return whole.hexdigest()
 
@@ -63,7 +66,7 @@ class StudyData:
                 cases[n]
                 for n in np.unique(np.linspace(0, len(cases) - 1, _PLANNED_FROM, dtype=int))
             ]
-            for name, cases in self._cases.items()
+            for name, cases in self.cases.items()
         }
         return list(self._map(thinned, picked))
 
@@ -85,9 +88,10 @@ class StudyData:
             return Prepared.of(sample, plan, locator.locate(sample.volume, sample.modality, stages))
 
         located_by = locator and [d.stages[0] for d in locator.description.domains.values()]
-        key = hashlib.sha256(repr((__version__, self.key, plan, located_by)).encode()).hexdigest()
+        recipe = __version__, self.key, self.left_out, plan, located_by
+        key = hashlib.sha256(repr(recipe).encode()).hexdigest()
         store = Store.reopen(folder, key) or Store.write(
-            folder, key, plan, self._map(lambda samples: [*map(prepare, samples)], self._cases)
+            folder, key, plan, self._map(lambda samples: [*map(prepare, samples)], self.cases)
         )
         structures = zip(self.study.structures, store.occupied.any(axis=0), strict=True)
         if absent := [
@@ -99,13 +103,19 @@ class StudyData:
             )
         return store
 
+    def _vetted(self, sample: Sample) -> Sample:
+        correction = None if sample.is_source else sample.labels
+        if correction and correction_key(sample.domain, sample.case, correction) in self.left_out:
+            return replace(sample, labels=None)
+        return sample
+
     def _map(
         self, work: Callable[[list[Sample]], list[T]], cases: dict[str, list[Case]]
     ) -> Iterator[T]:
         """`work` on the frames of each case, on every core. Names all bad cases at the end."""
 
         def attempt(name: str, case: Case) -> list[T]:
-            return work(read_samples(self.study.domains[name], case))
+            return work([*map(self._vetted, read_samples(self.study.domains[name], case))])
 
         jobs = chain.from_iterable(((name, case) for case in each) for name, each in cases.items())
         problems = []

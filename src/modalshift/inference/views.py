@@ -1,0 +1,94 @@
+"""Slightly different views of the same slices. Where a network is right, they agree.
+
+None is a mirror, which would swap paired organs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Network = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class View:
+    """Slices enlarged by `zoom`, moved by `shift` pixels and raised to the power `gamma`."""
+
+    shift: tuple[int, int]
+    zoom: float
+    gamma: float
+
+    def through(self, network: Network, slices: Floats, plain: Floats) -> Floats:
+        """What `network` finds in this view, moved back. `plain` fills in what the view crops."""
+        (down, up), (along, back) = map(self._there_and_back, slices.shape[2:], self.shift)
+        found = up @ network(down @ slices ** np.float32(self.gamma) @ along.T) @ back.T
+        found += plain * (1 - np.outer(up.sum(axis=1), back.sum(axis=1)))
+        return found
+
+    def _there_and_back(self, side: int, shift: int) -> tuple[Floats, Floats]:
+        centred = np.arange(side) - (side - 1) / 2
+        pairs = ((centred - shift) / self.zoom, centred * self.zoom + shift)
+        there, back = (np.clip(1 - np.abs(each[:, None] - centred), 0, 1) for each in pairs)
+        return there.astype(np.float32), back.astype(np.float32)
+
+
+# The shifts put the anatomy at another phase of the network's strides.
+VIEWS = (View((3, -5), 1.0, 0.7), View((-2, 1), 0.92, 1.0), View((1, 2), 1.08, 1.4))
+
+
+class Opinions:
+    """What a network finds in the plain view of some slices and in each of `VIEWS`."""
+
+    def __init__(self, classes: int) -> None:
+        self._votes = np.zeros(classes)
+        self._shared = np.zeros(classes)
+        self._belief = np.zeros(classes)
+        self._held = np.zeros(classes)
+
+    def gather(self, network: Network, slices: Floats) -> Floats:
+        """The views' mean (slices, classes, rows, columns), from (slices, channels, rows, columns).
+
+        A slice in which the plain view sees nothing at all gets no second look.
+        """
+        mean = network(slices)
+        busy = mean[:, 0].min(axis=(1, 2)) < 0.9
+        if busy.any():
+            plain = mean[busy]
+            views = [plain, *(view.through(network, slices[busy], plain) for view in VIEWS)]
+            mean[busy] = average = np.mean(views, axis=0)
+            self._tally([_winners(view) for view in views], average)
+        return mean
+
+    def _tally(self, masks: list[NDArray[np.bool_]], mean: Floats) -> None:
+        self._votes += np.mean([_sizes(mask) for mask in masks], axis=0)
+        self._shared += np.mean([_sizes(a & b) for a, b in combinations(masks, 2)], axis=0)
+        mask = _winners(mean)
+        self._held += (mean * mask).sum(axis=(0, 2, 3))
+        self._belief += (mean.sum(axis=(0, 2, 3)) + _sizes(mask)) / 2
+
+    @property
+    def agreement(self) -> NDArray[np.float64]:
+        """Per structure, the Dice between two views' masks, over all pairs (Zenk et al., 2025)."""
+        return (self._shared / np.maximum(self._votes, 1e-9))[1:]
+
+    @property
+    def confidence(self) -> NDArray[np.float64]:
+        """Per structure, the Dice that the mask would have if the probabilities were true."""
+        return (self._held / np.maximum(self._belief, 1e-9))[1:]
+
+    @property
+    def certainty(self) -> NDArray[np.float64]:
+        """Per structure, both in one figure from 0 to 1."""
+        return np.clip(np.sqrt(self.agreement * self.confidence), 0, 1)
+
+
+def _winners(probabilities: Floats) -> NDArray[np.bool_]:
+    return probabilities == probabilities.max(axis=1, keepdims=True)
+
+
+def _sizes(masks: NDArray[np.bool_]) -> NDArray[np.int_]:
+    return np.array([np.count_nonzero(each) for each in masks.swapaxes(0, 1)])

@@ -1,0 +1,96 @@
+"""What the quality score needs from the source's labels: their shapes, and a calibration."""
+
+import time
+from collections.abc import Mapping, Sequence
+from math import inf
+
+import numpy as np
+import torch
+from torch import nn
+
+from modalshift.inference.description import Reference
+from modalshift.inference.plausibility import reference_of
+from modalshift.inference.quality import fit_exponents
+from modalshift.inference.shapes import Shapes
+from modalshift.inference.views import Floats, Opinions
+from modalshift.preparation.store import Store
+from modalshift.preparation.window import with_background
+from modalshift.sampling.appearance import Appearance, randomise
+from modalshift.sampling.batch import Batch, Pool
+from modalshift.sampling.draw import Draw
+from modalshift.sampling.warp import Warp, warp
+
+_MOST_SCANS = 60
+_SLICES = 8  # in a trial, which then costs about two steps of training
+_STEPS_PER_TRIAL = 100
+_FEWEST_TRIALS, _MOST_TRIALS = 4, 48
+# The defaults, whatever the method's own settings, so that the scores of all runs compare.
+_WARP, _APPEARANCE = Warp.model_validate({}), Appearance.model_validate({})
+
+
+def seconds_to_keep(budget_seconds: float) -> float:
+    """How much of a budget to keep back for `calibrate`."""
+    return min(0.02 * budget_seconds, 20)
+
+
+def measure_source(store: Store, names: Sequence[str]) -> Reference:
+    """The range of sizes and shapes in the source's labels, over an even spread of its scans."""
+    plan, sources = store.plan, [scan for scan in store.scans if scan.is_source]
+    shapes, known = [], []
+    for place in np.unique(np.linspace(0, len(sources) - 1, _MOST_SCANS, dtype=int)):
+        scan = sources[place]
+        stack = with_background(store.labels[scan.label_slices]).argmax(axis=1)
+        shapes.append(Shapes.of(stack, plan.classes, plan.spacing, scan.slice_step))
+        known.append(store.known[scan.label_slices].max(axis=0))
+    return reference_of(names, shapes, known)
+
+
+def calibrate(
+    segmenters: Mapping[str, nn.Module],
+    store: Store,
+    *,
+    steps: int,
+    seed: int,
+    until: float = inf,
+) -> dict[str, tuple[float, ...]]:
+    """By domain, the exponents that turn certainty into Dice. None after very short training.
+
+    Each trial shows the networks some labelled slices in a new shape and contrast.
+
+    Args:
+        steps: How long the networks trained, which sets the number of trials.
+        until: When to stop at the latest, by `time.monotonic`.
+    """
+    trials: dict[nn.Module, list] = {network: [] for network in segmenters.values()}
+    pool, device = Pool.labelled(store), next(next(iter(trials)).parameters()).device
+    count = min(steps // (_STEPS_PER_TRIAL * len(trials)), _MOST_TRIALS)
+    for number in range(count):
+        if time.monotonic() > until:
+            break
+        draw = Draw(seed, number, "calibration", _SLICES, device)
+        batch = randomise(warp(pool.draw(draw), draw, _WARP, store.plan), draw, _APPEARANCE)
+        for network, results in trials.items():
+            results.append(_trial(network, batch))
+    return {
+        domain: fit_exponents(*map(np.array, zip(*trials[network], strict=True)))
+        for domain, network in segmenters.items()
+        if len(trials[network]) >= _FEWEST_TRIALS
+    }
+
+
+@torch.no_grad()
+def _trial(network: nn.Module, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per structure: the certainty, the true Dice, and whether the labels held it."""
+
+    def probabilities(slices: Floats) -> Floats:
+        inputs = torch.from_numpy(slices).to(batch.images.device)
+        return network(inputs).float().softmax(dim=1).cpu().numpy()
+
+    structures = batch.labels.shape[1]
+    opinions = Opinions(structures + 1)
+    found = opinions.gather(probabilities, batch.images.clamp(0, 1).cpu().numpy()).argmax(axis=1)
+    known = batch.known.cpu().numpy()[..., None, None]
+    predicted = (found[:, None] == np.arange(1, structures + 1)[:, None, None]) & known
+    true = (batch.labels > 0.5).cpu().numpy() & known
+    both, ours, theirs = (each.sum(axis=(0, 2, 3)) for each in (predicted & true, predicted, true))
+    return opinions.certainty, 2 * both / np.maximum(ours + theirs, 1), theirs > 0
