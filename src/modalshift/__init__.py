@@ -17,6 +17,7 @@ _HOMES = {
     "load": "inference.model",
     "predict": "workflows.predict",
     "train": "workflows.train",
+    "translate": "workflows.translate",
     "convert": "workflows.convert",
     "dataset": "workflows.dataset",
     "evaluate": "workflows.evaluate",
@@ -24,6 +25,7 @@ _HOMES = {
     "init": "workflows.init",
     "check": "workflows.check",
     "demo": "workflows.demo",
+    "report": "workflows.report",
 }
 __all__ = sorted(_HOMES)
 

@@ -13,8 +13,10 @@ from modalshift.cli.demo import demo
 from modalshift.cli.evaluate import evaluate
 from modalshift.cli.init import init
 from modalshift.cli.predict import predict
+from modalshift.cli.report import report
 from modalshift.cli.scan import scan
 from modalshift.cli.train import train
+from modalshift.cli.translate import translate
 from modalshift.core.errors import ModalshiftError, describe_os_error
 
 app = typer.Typer(
@@ -30,6 +32,8 @@ COMMANDS = [
     demo,
     train,
     predict,
+    report,
+    translate,
     scan,
     convert,
     dataset,

@@ -38,13 +38,13 @@ class IntensityCurves(nn.Module):
         knots = (code @ self.knots)[..., None, None]
         return ((slices - knots[:, :-1]) / (knots[:, 1:] - knots[:, :-1])).clamp(0, 1)
 
-    def rises(self, source: Tensor, target: Tensor) -> Tensor:
-        """(samples, segments): how far the curve between two one-hot domains climbs on each."""
+    def learnt(self, source: Tensor, target: Tensor) -> Tensor:
+        """(samples, segments): what training has added to the curve between two one-hot domains."""
         lift = self.lift(self.pair(torch.cat([source, target], dim=1)).tanh())
-        lift = lift * (1 - (source * target).sum(1, keepdim=True))
-        first = (source[:, :, None] * target[:, None]).flatten(1) @ self.heights.flatten(0, 1)
-        heights = first + torch.cat([torch.zeros_like(lift[:, :1]), lift], dim=1)
-        return heights[:, 1:] - heights[:, :-1]
+        return lift * (1 - (source * target).sum(1, keepdim=True))
 
     def forward(self, ramps: Tensor, source: Tensor, target: Tensor) -> Tensor:
-        return (ramps * self.rises(source, target)[..., None, None]).sum(1, keepdim=True)
+        heights = (source[:, :, None] * target[:, None]).flatten(1) @ self.heights.flatten(0, 1)
+        heights = heights + torch.cat([heights[:, :1] * 0, self.learnt(source, target)], dim=1)
+        rises = heights[:, 1:] - heights[:, :-1]
+        return (ramps * rises[..., None, None]).sum(1, keepdim=True)

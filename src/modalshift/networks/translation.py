@@ -51,6 +51,8 @@ class StyleEncoder(nn.Module):
         self.head = nn.Linear(width, 2 * size)
         for layer in self.layers:
             _keep_variance(layer)
+        # Under noise as wide as the prior, the generator would learn to ignore the style.
+        nn.init.constant_(self.head.bias[size:], -4)
 
     def forward(self, slices: Tensor) -> tuple[Tensor, Tensor]:
         x = signed(slices)

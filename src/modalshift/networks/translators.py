@@ -19,7 +19,8 @@ from modalshift.networks.translation import (
     signed,
 )
 
-_AIR_GLOW = 0.05  # the most that the generator may add where its input is black
+_BEND = 0.3  # the most that each of the generator's maps adds to the curve
+_AIR_GLOW = 0.15  # the share of that which it may add where its input is black
 
 
 class Sizes(Record):
@@ -66,7 +67,7 @@ class Disentangler(Translator):
         self.content_encoder = ContentEncoder(sizes.width, sizes.stride, sizes.encoder_blocks)
         self.style_encoder = StyleEncoder(sizes.width, sizes.style)
         self.latent_scale = latent_scale(sizes.style, sizes.width, sizes.blocks * sizes.width)
-        growth, outputs = (sizes.stride, 1) if curves is None else (sizes.stride // 2, 4)
+        growth, outputs = (sizes.stride, 1) if curves is None else (sizes.stride // 2, 4 * domains)
         self.generator = Generator(sizes.width, sizes.blocks, domains, growth, outputs)
 
     def encode(self, slices: Tensor, source: Tensor) -> Encoded:
@@ -79,12 +80,14 @@ class Disentangler(Translator):
         maps = self.generator(encoded.content, target, self.latent_scale(style))
         if self.curves is None:
             return (maps.tanh() + 1) / 2
-        maps = F.interpolate(maps.contiguous() / 4, scale_factor=2.0, mode="bilinear")
+        # Each domain has four maps of its own. Unbounded, they grow into bright blobs.
+        own = torch.stack(maps.split(4, dim=1), dim=1) * target[..., None, None, None]
+        maps = F.interpolate(_BEND * (own.sum(1) / 2).tanh(), scale_factor=2.0, mode="bilinear")
         glow, shift, slope, bend = maps.split(1, dim=1)
         tissue, level = encoded.ramps[:, :1], signed(encoded.ramps.mean(1, keepdim=True))
         # The curve learns from its own terms: a critic's gradients would drown them.
         curved = self.curves(encoded.ramps, encoded.source, target).detach()
-        return curved + tissue * (shift + level * (slope + level * bend)) + _AIR_GLOW * glow.tanh()
+        return curved + tissue * (shift + level * (slope + level * bend)) + _AIR_GLOW * glow
 
     def forward(self, slices: Tensor, source: Tensor, target: Tensor, style: Tensor) -> Tensor:
         return self.decode(self.encode(slices, source), target, style).clamp(0, 1)

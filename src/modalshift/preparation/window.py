@@ -121,6 +121,23 @@ class Window:
         image[inside] = _to_bytes((sampled[inside] - low) / max(high - low, 1e-30))
         return image
 
+    def intensity_range(self) -> tuple[float, float]:
+        """The scan's values that `image` turns into 0 and 255."""
+        if self._modality == "CT":
+            return self._plan.ct_window
+        inside = (slice(None), *(_span(axis.inside) for axis in self._axes[1:]))
+        sampled = self._sample(self._slices, lambda slab: slab)[inside]
+        low, high = np.percentile(sampled[:, ::2, ::2], self._plan.percentiles)
+        return float(low), float(high)
+
+    def shrink(self, slices: Floats) -> Floats:
+        """Some of the scan's own (slices, rows, columns) on the window's pixels, one by one."""
+        return self._axes[1].there() @ slices @ self._axes[2].there().T
+
+    def enlarge(self, slices: Floats) -> Floats:
+        """The way back from `shrink`. What lies outside the window becomes 0."""
+        return self._axes[1].back() @ slices @ self._axes[2].back().T
+
     def labels(self, labels: Labels) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """Each structure's share of each pixel, in 255ths, and where its labels are known.
 

@@ -34,10 +34,9 @@ class Trainer:
             for name, update in self._updates.items()
         }
 
-    def take_step(self, progress: float) -> dict[str, float]:
-        """Make each update that the method yields, and return every term as `update/term`."""
+    def step_at(self, progress: float) -> Step:
         fabric = self.fabric
-        step = Step(
+        return Step(
             self.steps_taken,
             progress,
             self.seed,
@@ -47,6 +46,10 @@ class Trainer:
             fabric.global_rank,
             fabric.world_size,
         )
+
+    def take_step(self, progress: float) -> dict[str, float]:
+        """Make each update that the method yields, and return every term as `update/term`."""
+        fabric, step = self.fabric, self.step_at(progress)
         values: dict[str, float] = {}
         losses = self.method.losses(step)
         while True:

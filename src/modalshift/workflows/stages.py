@@ -1,25 +1,31 @@
 """Training a run's stages in turn, and keeping its record and its model up to date."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 
 from modalshift import __version__
 from modalshift.core.plan import Plan
 from modalshift.core.run import Run, RunRecord
-from modalshift.inference.description import Description, DomainModel, Member, Stage
+from modalshift.inference.description import Description, DomainModel, Member, Reference, Stage
 from modalshift.inference.model import Model
 from modalshift.methods.registry import METHODS, settings_for
 from modalshift.preparation.planner import COARSE_SHARE
 from modalshift.training.budget import Budget
+from modalshift.training.calibration import calibrate, measure_source, seconds_to_keep
 from modalshift.training.devices import Device
 from modalshift.training.export import export_segmenters
+from modalshift.training.finishing import finish
 from modalshift.training.loop import fit, make_trainer
+from modalshift.training.trainer import Trainer
+from modalshift.training.warm_start import load_weights, warm_changes
 from modalshift.workflows.prepare import StudyData
 
 log = logging.getLogger(__name__)
 
 _SAVING_SECONDS = 0.5
+_TRANSLATOR_SECONDS = 3.0  # to export it, inspect it and draw its previews
 
 
 class Stages:
@@ -56,23 +62,37 @@ class Stages:
             # Finding the structures is no method's concern, so the quickest one does it.
             method = "self-training"
             shared = {"randomise": settings.randomise, "pseudo_labels": settings.pseudo_labels}
+            shared = warm_changes(method, None, shared) if request.start_from else shared
             settings = settings_for(method, None, shared)
         trainer = make_trainer(method, settings, store, request.seed, self._device)
+        if request.start_from:
+            load_weights(trainer, Model(run.start), number)
+        reference = measure_source(store, self._data.study.structures.names)
 
         def publish(stage_finished: bool) -> None:
             members = export_segmenters(trainer.averages.by_domain, plan, run.model)
-            self._describe(number, members, stage_finished and is_last).write(run.model)
+            finished = stage_finished and is_last
+            exponents = self._calibrate(trainer) if finished else {}
+            description = self._describe(number, members, finished, reference, exponents)
+            if description.finished:
+                description = description.model_copy(update={"translator": finish(trainer, run)})
+            description.write(run.model)
             done = (trainer.steps_taken,) if stage_finished else ()
             self._record = self._record.model_copy(
                 update={
                     "seconds": round(time.monotonic() - self._zero, 2),
                     "steps_taken": self._record.steps_taken + done,
-                    "finished": stage_finished and is_last,
+                    "finished": finished,
                 }
             )
             run.write_record(self._record)
 
-        fit(trainer, self._budget(1 if is_last else COARSE_SHARE), folder, publish, method)
+        budget = self._budget(1 if is_last else COARSE_SHARE)
+        if is_last:
+            budget.seconds -= seconds_to_keep(budget.seconds)
+        if trainer.method.translator():
+            budget.seconds -= _TRANSLATOR_SECONDS
+        fit(trainer, budget, folder, publish, method)
 
     def _budget(self, share: float) -> Budget:
         """That share of what is left."""
@@ -84,13 +104,27 @@ class Stages:
             log.warning("preparing the data took the whole budget; give more --minutes")
         return Budget(None, left * share)
 
-    def _describe(self, number: int, members: dict[str, Member], finished: bool) -> Description:
+    def _calibrate(self, trainer: Trainer) -> dict[str, tuple[float, ...]]:
+        request = self._record.request
+        end = self._zero + 60 * request.minutes - _SAVING_SECONDS if request.minutes else math.inf
+        segmenters, store = trainer.averages.by_domain, trainer.method.store
+        return calibrate(segmenters, store, steps=trainer.steps_taken, seed=request.seed, until=end)
+
+    def _describe(
+        self,
+        number: int,
+        members: dict[str, Member],
+        finished: bool,
+        reference: Reference,
+        exponents: dict[str, tuple[float, ...]],
+    ) -> Description:
         study = self._data.study
         earlier = Description.read(self._run.model).domains if number else {}
         domains = {
             name: DomainModel(
                 modality=domain.modality,
                 is_source=name in study.sources,
+                exponents=exponents.get(name),
                 stages=(
                     *(earlier[name].stages[:number] if earlier else ()),
                     Stage(plan=self._plans[number], members=(members[name],)),
@@ -104,4 +138,5 @@ class Stages:
             finished=finished,
             structures=study.structures.members,
             domains=domains,
+            reference=reference,
         )

@@ -12,14 +12,14 @@ _SHELLS = (0.03, 0.07)  # depths under the skin, as shares of the patch's shorte
 def regions(slices: Tensor, labels: Tensor) -> Tensor:
     """(samples, regions, rows, columns). The first is the body.
 
-    Then come the air, two shells under the skin, the core, each structure and a ring round each.
+    Then come two shells under the skin, the core, each structure and a ring round each.
     Shells and rings are where fat lies, which no label names.
     """
     body = torch.from_numpy(inside_body(slices.float().cpu().numpy())).to(labels)
     depths = [max(1, round(share * min(slices.shape[2:]))) for share in _SHELLS]
     under, core = (1 - _grown(1 - body, depth) for depth in depths)
     rings = _grown(labels, depths[0]) * (1 - labels.sum(1, keepdim=True)).clamp(min=0)
-    return torch.cat([body, 1 - body, body - under, under - core, core, labels, rings], dim=1)
+    return torch.cat([body, body - under, under - core, core, labels, rings], dim=1)
 
 
 def _grown(masks: Tensor, pixels: int) -> Tensor:

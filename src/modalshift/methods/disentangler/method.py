@@ -22,7 +22,7 @@ from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Batch
 from modalshift.sampling.draw import Draw
 
-_ROUGHNESS = 0.02  # beside the region means, of a curve's squared rises
+_DRIFT = 2  # holds a curve near its first fit, which saw whole domains and not two slices
 
 
 class Routes(NamedTuple):
@@ -89,7 +89,7 @@ class DisentanglerMethod(Translating):
             again = network.decode(inputs, target, other)
             terms["mode_seeking"] = mode_seeking(signed(sampled), signed(again), prior, other)
         if weights.means or weights.distribution:
-            terms |= self._intensity_terms(batch, routes, inputs, styled, sampled)
+            terms |= self._intensity_terms(batch, routes, encoded, styled, sampled)
 
         # The labelled slices come first among the translations, partner by partner.
         taught = sampled[: len(real) - draw.count]
@@ -161,10 +161,13 @@ class DisentanglerMethod(Translating):
         )
 
     def _intensity_terms(
-        self, batch: Batch, routes: Routes, inputs: Encoded, styled: Tensor, sampled: Tensor
+        self, batch: Batch, routes: Routes, encoded: Encoded, styled: Tensor, sampled: Tensor
     ) -> Terms:
         """A translation should have the intensities of the real slice that lent its style."""
-        areas = regions(middle(batch.images), batch.labels)
+        areas, inputs = regions(middle(batch.images), batch.labels), encoded.pick(routes.starts)
+        if self.network.curves:
+            # Gas is left out: lung on the real slice would otherwise darken fat on the other.
+            areas = areas * encoded.ramps[:, :1].square()
         ours, theirs, real = (
             areas[routes.starts],
             areas[routes.ends],
@@ -178,7 +181,7 @@ class DisentanglerMethod(Translating):
         if curves := self.network.curves:
             target = self.code(batch.domains[routes.ends])
             curved = curves(inputs.ramps, inputs.source, target)
-            roughness = curves.rises(inputs.source, target).square().sum(1).mean()
-            means = means + region_means(curved, ours, real, theirs) + _ROUGHNESS * roughness
+            drift = curves.learnt(inputs.source, target).square().mean()
+            means = means + region_means(curved, ours, real, theirs) + _DRIFT * drift
             distribution = distribution + intensity_distance(curved, body, real, real_body)
         return {"means": means, "distribution": distribution}

@@ -20,7 +20,7 @@ class Weights(Record):
 
     adversarial: Weight = 1
     reconstruction: Weight = 5
-    kl: Weight = 0.01
+    kl: Weight = 0.005
     content_adversarial: Weight = 0.1
     content: Weight = 0.5
     latent: Weight = 0.5

@@ -1,0 +1,55 @@
+"""`modalshift translate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+
+def translate(
+    run: Annotated[Path, Argument(help="A run of disentangler, cyclegan or synseg, or its model.")],
+    inputs: Annotated[list[Path], Argument(help="Files, folders of files, or DICOM folders.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where images go.")],
+    source: Annotated[str, Option("--from", metavar="DOMAIN", help="The domain of the scans.")],
+    target: Annotated[str, Option("--to", metavar="DOMAIN", help="What they should look like.")],
+    styles: Annotated[
+        int | None, Option(metavar="N", help="Write each scan in N random styles. [default: 1]")
+    ] = None,
+    style_of: Annotated[
+        Path | None, Option(metavar="IMAGE", help="Take the style of this scan of the --to domain.")
+    ] = None,
+    series: Annotated[
+        str | None,
+        Option(metavar="FILTER", help="Which series of an export, such as description=t2."),
+    ] = None,
+    resample_uneven: Annotated[
+        bool, Option("--resample-uneven", help="Accept a DICOM series that has gaps.")
+    ] = False,
+) -> None:
+    """Make scans of one domain look like those of another, on their own grid.
+
+    Each NIfTI is marked as synthetic in its header. Synthetic CT is in HU, within the window that
+    was trained on: it is not fit for dose calculation or diagnosis. No file is ever replaced.
+
+    \b
+    Examples:
+      modalshift translate run ct/ -o as-t2 --from ct --to t2 --styles 3
+      modalshift translate run mr.nii.gz -o as-ct --from t1 --to ct --style-of ct/case1.nii.gz
+    """
+    from modalshift.workflows.translate import translate
+
+    result = translate(
+        run,
+        inputs,
+        output,
+        source=source,
+        target=target,
+        styles=styles,
+        style_of=style_of,
+        series=series,
+        uneven_slices="resample" if resample_uneven else "refuse",
+    )
+    failed = f", {len(result.failures)} failed" if result.failures else ""
+    print(f"{len(result.images)} cases done{failed}. Synthetic images: {result.folder}")
+    if result.failures:
+        raise Exit(1)
