@@ -43,6 +43,21 @@ def train(
     plan: Annotated[
         Path | None, Option(metavar="FILE", help="An edited copy of a run's plan.json to use.")
     ] = None,
+    start_from: Annotated[
+        Path | None,
+        Option(
+            "--from",
+            metavar="RUN",
+            help="Go on from that run's model, as after adding corrections to the study.",
+        ),
+    ] = None,
+    approved: Annotated[
+        list[str] | None,
+        Option("--approve", metavar="CASE", help="Learn from this correction even if unedited."),
+    ] = None,
+    report: Annotated[
+        bool, Option(help="End by writing RUN/report.html, after the budget and the saved model.")
+    ] = True,
 ) -> None:
     """Train a model from labelled source scans and unlabelled target scans.
 
@@ -56,6 +71,7 @@ def train(
     """
     started = time.monotonic()
     settings = dict(map(parse_change, changes or ()))
+    from modalshift.workflows.report import report_if_possible
     from modalshift.workflows.train import train
 
     run = train(
@@ -70,10 +86,15 @@ def train(
         device=device,
         resume=resume,
         plan=plan,
+        start_from=start_from,
+        approved=approved or (),
+        report=False,
         started=started,
     )
     record = run.record
     print(f"Trained {sum(record.steps_taken)} steps in {record.seconds:.0f} s. Model: {run.model}")
+    if report and (written := report_if_possible(run)):
+        print(written)
 
 
 def parse_change(text: str) -> tuple[str, Any]:

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,11 @@ from modalshift.core.run import Plans, Request, Run, RunRecord
 from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
 from modalshift.training.devices import choose_device
+from modalshift.training.warm_start import warm_changes
+from modalshift.workflows.continuing import Parent
+from modalshift.workflows.corrections import review_corrections
 from modalshift.workflows.prepare import StudyData
+from modalshift.workflows.report import report_if_possible
 from modalshift.workflows.stages import Stages
 
 log = logging.getLogger(__name__)
@@ -41,6 +45,9 @@ def train(
     device: str = "auto",
     resume: bool = False,
     plan: str | os.PathLike[str] | None = None,
+    start_from: str | os.PathLike[str] | None = None,
+    approved: Iterable[str] = (),
+    report: bool = True,
     started: float | None = None,
 ) -> Run:
     """Train a model on a study's sources and targets, in the folder `output`.
@@ -52,6 +59,9 @@ def train(
         steps: A budget in steps instead. One seed then always gives the same weights on a CPU.
         resume: Go on with the run in `output`. Options left out are taken from that run.
         plan: An edited `plan.json` to use in place of the derived plan.
+        start_from: A run, or its model folder, whose weights, plan and method to go on from.
+        approved: Cases whose corrections count even if they are the model's own masks.
+        report: End by writing `report.html` and `review.csv`, outside the budget.
         started: When the budget began, by `time.monotonic`, if before this call.
 
     Example:
@@ -60,10 +70,19 @@ def train(
     started = time.monotonic() if started is None else started
     run = Run(Path(output))
     earlier = _earlier_record(run, resume)
-    request = _request(earlier and earlier.request, method, preset, settings, seed, minutes, steps)
+    if start_from and plan:
+        raise UsageError("--from keeps that run's plan, so give it without --plan")
+    parent = Parent(start_from) if start_from else None
+    before = earlier.request if earlier else None
+    request = _request(before, method, preset, settings, seed, minutes, steps, parent, approved)
     where = choose_device(device)
     data = StudyData(load_study(Path(study)))
     plans = Plans.read(Path(plan)) if plan else None
+
+    if parent:
+        plans = parent.plans_for(data.study)
+    lineage = earlier.lineage if earlier else review_corrections(data, parent, request.approved)
+    data.left_out = lineage.unedited
 
     if earlier:
         _refuse_changes(run, earlier, request, data, plans)
@@ -78,14 +97,20 @@ def train(
         raise DataError("the plan needs one entry in 'pieces' for each of the study's structures")
 
     with _sole_writer(run):
-        record = earlier or RunRecord(study=data.study.path, data=data.key, request=request)
+        record = earlier or RunRecord(
+            study=data.study.path, data=data.key, request=request, lineage=lineage
+        )
         run.write_record(record)
+        if parent and not earlier:
+            parent.copy_to(run.start)
         write_text(run.plan_file, plans.model_dump_json(indent=2))
         Stages(run, record, data, plans.stages, where, started).train()
     log.info(
         "To share the model, copy %s alone. The rest of %s holds patients' images and case names.",
         *(run.model, run),
     )
+    if report and (written := report_if_possible(run)):
+        log.info("%s", written)
     return run
 
 
@@ -113,6 +138,8 @@ def _request(
     seed: int | None,
     minutes: float | None,
     steps: int | None,
+    parent: Parent | None,
+    approved: Iterable[str],
 ) -> Request:
     if minutes is not None and steps is not None:
         raise UsageError("give --minutes or --steps, not both")
@@ -124,13 +151,26 @@ def _request(
         raise UsageError("--seed must be a whole number from 0 up")
     if minutes is None and steps is None:
         minutes, steps = (earlier.minutes, earlier.steps) if earlier else (DEFAULT_MINUTES, None)
-    method = (method or (earlier.method if earlier else DEFAULT_METHOD)).lower().replace("_", "-")
-    settings = settings_for(method, preset, changes or {}).model_dump(mode="json")
+    usual = parent.model.description.method if parent else DEFAULT_METHOD
+    method = (method or (earlier.method if earlier else usual)).lower().replace("_", "-")
+    start = earlier.start_from if earlier else None
+    start = parent.model.description.identity if parent else start
+    wanted = warm_changes(method, preset, changes or {}) if start else changes or {}
+    settings = settings_for(method, preset, wanted).model_dump(mode="json")
     if earlier and method == earlier.method and not (preset or changes):
         settings = earlier.settings
     if seed is None:
         seed = earlier.seed if earlier else 0
-    return Request(method=method, settings=settings, seed=seed, minutes=minutes, steps=steps)
+    names = (approved,) if isinstance(approved, str) else tuple(sorted(set(approved)))
+    return Request(
+        method=method,
+        settings=settings,
+        seed=seed,
+        minutes=minutes,
+        steps=steps,
+        start_from=start,
+        approved=names or (earlier.approved if earlier else ()),
+    )
 
 
 def _refuse_changes(
