@@ -1,8 +1,6 @@
 """VarDA's benchmark scripts, on phantoms and for a step or two."""
 
 import json
-from importlib import import_module
-from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -15,22 +13,6 @@ from modalshift.workflows.phantoms import write_phantom_study
 CHAMBERS = {205: (0, 30, 0), 420: (28, 0, 9), 500: (0, -30, 0), 550: (-28, 0, -9), 600: (0, 0, 0)}
 AXIAL = np.diag([-7.0, -7, 5, 1])
 SAGITTAL = np.array([[0, 0, 7.0, 0], [6, 0, 0, 0], [0, -6, 0, 0], [0, 0, 0, 1]])
-
-
-@pytest.fixture
-def script(monkeypatch, tmp_path, cli):
-    """Imports a script, which then trains in this process and writes under `tmp_path`."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    harness = import_module("harness")
-
-    def command(*arguments):
-        outcome = cli(*arguments)
-        assert outcome.status == 0, outcome.stderr
-        return harness.Cost(0, 0)
-
-    monkeypatch.setattr(harness, "HERE", tmp_path)
-    monkeypatch.setattr(harness, "command", command)
-    return import_module
 
 
 def write_heart(folder, kind, number):

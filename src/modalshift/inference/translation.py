@@ -10,7 +10,7 @@ from modalshift.core.errors import DataError, UsageError, suggestion
 from modalshift.core.volume import Volume
 from modalshift.inference.model import Model
 from modalshift.preparation.intensity import check_intensities
-from modalshift.preparation.outline import inside_body
+from modalshift.preparation.outline import BLACK, inside_body
 from modalshift.preparation.window import Floats, Window, orientation_for
 
 FULL_SCALE = 1000  # what the brightest tissue becomes in a modality without units
@@ -57,7 +57,7 @@ class Translator:
         if self._saved.style_graph is None:
             raise UsageError("this model has no styles; --method disentangler trains one that has")
         self._check(volume, domain, "--to")
-        slices = self._window(volume.frames()[0], domain).image()[:, None] / np.float32(255)
+        slices = self.window(volume.frames()[0], domain).image()[:, None] / np.float32(255)
         session = self._model.session(self._saved.style_graph)
         parts = np.array_split(slices, 1 + len(slices) // _SLICES_AT_ONCE)
         styles = np.concatenate([session.run(None, {"slices": part})[0] for part in parts])
@@ -97,7 +97,7 @@ class Translator:
             )
         check_intensities(volume.array, modality)
 
-    def _window(self, volume: Volume, domain: str) -> Window:
+    def window(self, volume: Volume, domain: str) -> Window:
         """The part of a scan that is like the slices that were trained on."""
         chosen = self._model.domain_for(domain)
         around = self._model.locate(volume, chosen.modality, chosen.stages[:-1])
@@ -119,7 +119,7 @@ class Translator:
         patch = plan.stride * np.ceil(field / plan.spacing / plan.stride).astype(int)
         wide = plan.model_copy(update={"patch": tuple(np.maximum(patch, plan.patch).tolist())})
         # The network normalises by all that it sees, so it is best on a window like training's.
-        whole, central = Window(volume, wide, origin.modality), self._window(volume, source)
+        whole, central = Window(volume, wide, origin.modality), self.window(volume, source)
         low, high = central.intensity_range()
         covered = central.enlarge(central.shrink(np.ones((1, *slices.shape[1:]), np.float32))) > 0
         pixels = _FEATHER * plan.spacing * np.array(slices.shape[1:]) / field
@@ -133,9 +133,11 @@ class Translator:
             values = trust * _with_detail(central, fine, network)
             if not covered.all():
                 values += (1 - trust) * _with_detail(whole, fine, network)
-            values = values.clip(0, 1)
+            # The network's pixels are coarse, and would smear the skin into the air.
+            air = (fine < BLACK) & ~inside_body(fine)
+            values = np.where(air, 0, values.clip(0, 1))
             if goal.modality == "CT":
-                air = whole.enlarge(inside_body(whole.shrink(fine)).astype(np.float32)) == 0
+                air |= whole.enlarge(inside_body(whole.shrink(fine)).astype(np.float32)) == 0
                 values = np.where(air, _AIR_HU, np.interp(values, (0, 1), plan.ct_window))
             else:
                 values *= FULL_SCALE

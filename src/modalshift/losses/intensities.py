@@ -13,9 +13,7 @@ def region_means(made: Tensor, regions: Tensor, real: Tensor, real_regions: Tens
     Slices are (samples, 1, rows, columns); regions are (samples, regions, rows, columns).
     """
     (ours, our_area), (theirs, their_area) = _means(made, regions), _means(real, real_regions)
-    smaller = torch.minimum(our_area, their_area)
-    weights = smaller / (smaller + _FEW_PIXELS)
-    return (((ours - theirs).abs() * weights).sum(1) / weights.sum(1).clamp(min=1e-3)).mean()
+    return _weighted((ours - theirs).abs(), torch.minimum(our_area, their_area))
 
 
 def intensity_distance(made: Tensor, body: Tensor, real: Tensor, real_body: Tensor) -> Tensor:
@@ -26,6 +24,18 @@ def intensity_distance(made: Tensor, body: Tensor, real: Tensor, real_body: Tens
         for slices, inside in ((made, body), (real, real_body))
     )
     return (ours - theirs).abs().mean()
+
+
+def unevenness(change: Tensor, structures: Tensor) -> Tensor:
+    """How far a (samples, 1, rows, columns) change strays from its mean within each structure."""
+    means, area = _means(change, structures)
+    strays, _ = _means((change - means[..., None, None]).abs(), structures)
+    return _weighted(strays, area)
+
+
+def _weighted(errors: Tensor, area: Tensor) -> Tensor:
+    weights = area / (area + _FEW_PIXELS)
+    return ((errors * weights).sum(1) / weights.sum(1).clamp(min=1e-3)).mean()
 
 
 def _means(values: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:

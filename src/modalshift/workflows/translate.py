@@ -23,7 +23,7 @@ _MOST_STYLES = 100
 
 @dataclass(frozen=True)
 class Translations:
-    """What `translate` did. `images` has each case's files, and `failures` each bad case's cause."""
+    """What `translate` did. `images` has each case's files, and `failures` each bad one's cause."""
 
     folder: Path
     images: dict[str, list[Path]] = field(default_factory=dict)

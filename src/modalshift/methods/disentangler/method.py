@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from modalshift.losses.adversarial import confusion_loss, critic_loss, domain_loss, fooling_loss
-from modalshift.losses.intensities import intensity_distance, region_means
+from modalshift.losses.intensities import intensity_distance, region_means, unevenness
 from modalshift.losses.translation import absolute_error, foreground, mode_seeking, style_kl
 from modalshift.methods.base import Step, Terms
 from modalshift.methods.disentangler.anatomy import likeness, regions
@@ -88,7 +88,7 @@ class DisentanglerMethod(Translating):
             other = noise(target)
             again = network.decode(inputs, target, other)
             terms["mode_seeking"] = mode_seeking(signed(sampled), signed(again), prior, other)
-        if weights.means or weights.distribution:
+        if weights.means or weights.distribution or weights.evenness:
             terms |= self._intensity_terms(batch, routes, encoded, styled, sampled)
 
         # The labelled slices come first among the translations, partner by partner.
@@ -178,10 +178,14 @@ class DisentanglerMethod(Translating):
         means = means + region_means(sampled, ours, real, theirs) / 2
         body, real_body = ours[:, :1], theirs[:, :1]
         distribution = intensity_distance(styled, body, real, real_body)
+        evenness = torch.zeros_like(means)
         if curves := self.network.curves:
             target = self.code(batch.domains[routes.ends])
             curved = curves(inputs.ramps, inputs.source, target)
             drift = curves.learnt(inputs.source, target).square().mean()
             means = means + region_means(curved, ours, real, theirs) + _DRIFT * drift
             distribution = distribution + intensity_distance(curved, body, real, real_body)
-        return {"means": means, "distribution": distribution}
+            structures = batch.labels[routes.starts].square()
+            changes = torch.cat([styled - curved.detach(), sampled - curved.detach()])
+            evenness = unevenness(changes, structures.repeat(2, 1, 1, 1))
+        return {"means": means, "distribution": distribution, "evenness": evenness}

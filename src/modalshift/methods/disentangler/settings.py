@@ -11,11 +11,12 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class Weights(Record):
-    """Of the translator's terms (Eq. 9). A term of weight 0 is not computed.
+    """Of the translator's terms (Eq. 9). A term of weight 0 is left out.
 
     Attributes:
         means: Not in the paper: each region's mean intensity against a real slice's.
         distribution: Not in the paper: the body's intensities against a real slice's.
+        evenness: Not in the paper: a structure is brightened or darkened as a whole. Needs curves.
     """
 
     adversarial: Weight = 1
@@ -29,6 +30,7 @@ class Weights(Record):
     segmentation: Weight = 2
     means: Weight = 10
     distribution: Weight = 5
+    evenness: Weight = 4
 
 
 class DisentanglerSettings(TranslatingSettings):
@@ -76,6 +78,7 @@ _PAPER: dict[str, Any] = {
     "weights.segmentation": 5,
     "weights.means": 0,
     "weights.distribution": 0,
+    "weights.evenness": 0,
 }
 _ABLATIONS = {
     "no-structure-discriminator": {"weights.structure": 0},
