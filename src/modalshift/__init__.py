@@ -25,6 +25,7 @@ _HOMES = {
     "init": "workflows.init",
     "check": "workflows.check",
     "demo": "workflows.demo",
+    "compare": "workflows.compare",
     "report": "workflows.report",
 }
 __all__ = sorted(_HOMES)

@@ -36,3 +36,5 @@ def demo(
     means = ["mean", *(f"{each.mean_dice:.2f}" for each in scores)]
     print(text_table([["Dice on new MR phantoms", *result.scores], *lines, means]))
     print(f"\nMasks:   {result.masks}\nPicture: {result.picture}")
+    if result.report:
+        print(f"Report:  {result.report.path}")

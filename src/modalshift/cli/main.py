@@ -7,6 +7,7 @@ import typer
 
 from modalshift import __version__
 from modalshift.cli.check import check
+from modalshift.cli.compare import compare
 from modalshift.cli.convert import convert
 from modalshift.cli.dataset import dataset
 from modalshift.cli.demo import demo
@@ -33,6 +34,7 @@ COMMANDS = [
     train,
     predict,
     report,
+    compare,
     translate,
     scan,
     convert,

@@ -15,13 +15,8 @@ from modalshift.core.errors import UsageError
 from modalshift.core.files import atomic
 from modalshift.core.structures import Structures
 from modalshift.core.volume import Volume
-from modalshift.reporting.overlays import (
-    draw_legend,
-    draw_slice,
-    fullest_slice,
-    grey_window,
-    upright,
-)
+from modalshift.reporting.overlays import draw_legend, draw_slice
+from modalshift.reporting.viewing import fullest_slice, grey_window, upright
 
 _COLUMNS = 6
 _INCHES = 2.2

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,13 +11,8 @@ from numpy.typing import NDArray
 
 from modalshift.core.structures import Structures
 from modalshift.core.volume import Volume
-from modalshift.reporting.overlays import (
-    draw_legend,
-    draw_slice,
-    fullest_slice,
-    grey_window,
-    upright,
-)
+from modalshift.reporting.overlays import draw_legend, draw_slice
+from modalshift.reporting.viewing import fullest_slice, grey_window, upright
 
 _COLUMNS = 5
 _INCHES = 2.6
@@ -35,27 +29,20 @@ class Panel:
     classes: NDArray[np.uint8] | None = None
 
 
-def classes_of(mask: NDArray[Any], structures: Structures) -> NDArray[np.uint8]:
-    """A model's mask, from the study's label values back to classes."""
-    values = [structure.value for structure in structures]
-    table = np.zeros(max(values) + 1, np.uint8)
-    table[values] = range(1, len(values) + 1)
-    return table[mask]
-
-
-def side_by_side(panels: Sequence[Panel], structures: Structures, title: str = "") -> Figure:
-    """Panels that hold the same `Volume` share a slice: the one that suits the last one's mask."""
-    guides = {id(each.image): each.classes for each in panels if each.classes is not None}
+def side_by_side(
+    panels: Sequence[Panel], structures: Structures, title: str = "", *, guide: Panel
+) -> Figure:
+    """Panels of the `guide`'s scan all show the slice that suits its mask."""
     rows, columns = ceil(len(panels) / _COLUMNS), min(len(panels), _COLUMNS)
-    size = max(columns, 3) * _INCHES, rows * (_INCHES * _BOX + 0.5) + (0.75 if title else 0.4)
-    figure = Figure(figsize=size, layout="constrained")
+    size = max(columns, 3) * _INCHES, rows * (_INCHES * _BOX + 0.65) + (0.75 if title else 0.4)
+    figure = Figure(figsize=size, layout="compressed")
     if title:
         figure.suptitle(title, parse_math=False)
     for place, panel in enumerate(panels, 1):
         geometry = panel.image.geometry
         slices, aspect = upright(panel.image.array, geometry)
-        guide = guides.get(id(panel.image))
-        k = len(slices) // 2 if guide is None else fullest_slice(upright(guide, geometry)[0])
+        lead = guide.classes if panel.image is guide.image else panel.classes
+        k = len(slices) // 2 if lead is None else fullest_slice(upright(lead, geometry)[0])
         classes = None if panel.classes is None else upright(panel.classes, geometry)[0][k]
         axes = figure.add_subplot(rows, columns, place)
         window = grey_window(slices[k], panel.modality)

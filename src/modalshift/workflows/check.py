@@ -17,8 +17,8 @@ from modalshift.io.names import safe_name, some
 from modalshift.preparation.planner import make_plans
 from modalshift.preparation.samples import Sample
 from modalshift.preparation.window import Window, with_background
-from modalshift.reporting.overlays import fullest_slice
 from modalshift.reporting.sheets import Tile, contact_sheet, replace_sheets
+from modalshift.reporting.viewing import fullest_slice
 from modalshift.workflows.inspection import Inspection
 from modalshift.workflows.prepare import StudyData
 

@@ -2,29 +2,36 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from modalshift.core.errors import DataError, UsageError
+from modalshift.core.run import Run
 from modalshift.core.study import Study, load_study
 from modalshift.inference.model import load
 from modalshift.io.cases import find_cases
 from modalshift.metrics.evaluation import Evaluation
-from modalshift.metrics.statistics import case_means, median_case
+from modalshift.metrics.statistics import case_dice, median_case
 from modalshift.reporting.overlays import save_figure
-from modalshift.reporting.side_by_side import Panel, classes_of, side_by_side
+from modalshift.reporting.side_by_side import Panel, side_by_side
+from modalshift.reporting.viewing import classes_of
 from modalshift.workflows.evaluate import evaluate
 from modalshift.workflows.ledger import Ledger
 from modalshift.workflows.phantoms import write_phantom_study
 from modalshift.workflows.predict import predict
+from modalshift.workflows.report import Report, report_if_possible
 from modalshift.workflows.train import DEFAULT_METHOD, train
 
 log = logging.getLogger(__name__)
 
-DEFAULT_STEPS = 500
+DEFAULT_STEPS = 600
 _BASELINE = "source-only"
-_SOURCE, _TARGET = "ct", "t2"
-_PLACES = ("phantoms", "run", "masks", _BASELINE, "demo.png")
+_SOURCE, _TARGET = "ct", "t1"
+_PIXELS = 96
+_PICTURE = "demo.png"
+_PLACES = ("phantoms", "run", "masks", _BASELINE, _PICTURE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Demo:
 
     folder: Path
     scores: dict[str, Evaluation]
+    report: Report | None
 
     @property
     def masks(self) -> Path:
@@ -40,11 +48,11 @@ class Demo:
 
     @property
     def picture(self) -> Path:
-        return self.folder / "demo.png"
+        return self.folder / _PICTURE
 
 
 def demo(output: str | os.PathLike[str] = "demo", *, steps: int = DEFAULT_STEPS) -> Demo:
-    """Train on labelled CT and unlabelled T2 phantoms, with and without adaptation, and score both.
+    """Train on labelled CT and unlabelled T1 phantoms, with and without adaptation, and score both.
 
     It replaces an earlier demo in `output`, and no file that it did not write.
 
@@ -61,20 +69,35 @@ def demo(output: str | os.PathLike[str] = "demo", *, steps: int = DEFAULT_STEPS)
         raise UsageError(f"{folder} is a file; give a folder for the demo")
     ledger = Ledger(folder, "demo", _PLACES)
     ledger.clear(shared=["masks"])
-    with ledger.recording():
-        log.info("Making phantoms: CT with labels, and T2-weighted MR without")
-        study = load_study(write_phantom_study(folder / "phantoms", contrasts=(_SOURCE, _TARGET)))
+    with ledger.recording(), _without_advice():
+        log.info("Making phantoms: CT with labels, and T1-weighted MR without")
+        path = write_phantom_study(folder / "phantoms", contrasts=(_SOURCE, _TARGET), size=_PIXELS)
+        study = load_study(path)
         homes = {_BASELINE: folder / _BASELINE, DEFAULT_METHOD: folder}
         scores = {method: _try(method, study, home, steps) for method, home in homes.items()}
-        result = Demo(folder, scores)
-        save_figure(side_by_side(_panels(study, homes, scores), study.structures), result.picture)
-    return result
+        panels = _panels(study, homes, scores)
+        save_figure(side_by_side(panels, study.structures, guide=panels[-1]), folder / _PICTURE)
+        return Demo(folder, scores, report_if_possible(Run(folder / "run")))
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """Nobody needs warning about the privacy of phantoms, or about the baseline's masks."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    with ExitStack() as stack:
+        for logger in (logging.getLogger(each.__module__) for each in (train, predict)):
+            logger.addFilter(is_error)
+            stack.callback(logger.removeFilter, is_error)
+        yield
 
 
 def _try(method: str, study: Study, home: Path, steps: int) -> Evaluation:
     test = study.tests[_TARGET]
     assert test.labels
-    run = train(study.path, home / "run", method=method, steps=steps)
+    run = train(study.path, home / "run", method=method, steps=steps, report=False)
     masks = predict(run, test.images, home / "masks")
     if masks.failures:
         raise DataError(f"not every mask could be written to {masks.folder}")
@@ -83,7 +106,7 @@ def _try(method: str, study: Study, home: Path, steps: int) -> Evaluation:
 
 def _panels(study: Study, homes: dict[str, Path], scores: dict[str, Evaluation]) -> list[Panel]:
     """A source case, and the test case on which the adapted model is middling."""
-    dice = {method: case_means(each.rows) for method, each in scores.items()}
+    dice = {method: case_dice(each.rows) for method, each in scores.items()}
     name = median_case(dice[DEFAULT_METHOD])
     ((source, drawn),) = find_cases(study.domains[_SOURCE], study.structures)[0].read()
     cases = find_cases(study.tests[_TARGET], study.structures)
@@ -91,7 +114,7 @@ def _panels(study: Study, homes: dict[str, Path], scores: dict[str, Evaluation])
     assert drawn and truth
 
     def predicted(title: str, method: str) -> Panel:
-        mask = load(homes[method] / "run").predict(target)
+        mask = load(homes[method] / "run").assess(target).mask
         classes = classes_of(mask.array, study.structures)
         return Panel(f"{title}\nDice {dice[method][name]:.2f}", target, "MR", classes)
 

@@ -17,6 +17,8 @@ from modalshift.core.run import Plans, Request, Run, RunRecord
 from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
 from modalshift.training.devices import choose_device
+from modalshift.training.following import follow
+from modalshift.training.launching import assemble
 from modalshift.training.warm_start import warm_changes
 from modalshift.workflows.continuing import Parent
 from modalshift.workflows.corrections import review_corrections
@@ -43,6 +45,7 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     device: str = "auto",
+    devices: int | None = None,
     resume: bool = False,
     plan: str | os.PathLike[str] | None = None,
     start_from: str | os.PathLike[str] | None = None,
@@ -57,6 +60,8 @@ def train(
         settings: Changes to the method's settings, as `--set` makes them: `{"randomise": False}`.
         minutes: The whole call up to the saved model; 10 by default.
         steps: A budget in steps instead. One seed then always gives the same weights on a CPU.
+        devices: How many GPUs, or CPU processes, share each batch. 1 by default; under torchrun
+            or srun, as many as that started.
         resume: Go on with the run in `output`. Options left out are taken from that run.
         plan: An edited `plan.json` to use in place of the derived plan.
         start_from: A run, or its model folder, whose weights, plan and method to go on from.
@@ -69,42 +74,47 @@ def train(
     """
     started = time.monotonic() if started is None else started
     run = Run(Path(output))
-    earlier = _earlier_record(run, resume)
-    if start_from and plan:
-        raise UsageError("--from keeps that run's plan, so give it without --plan")
-    parent = Parent(start_from) if start_from else None
-    before = earlier.request if earlier else None
-    request = _request(before, method, preset, settings, seed, minutes, steps, parent, approved)
-    where = choose_device(device)
-    data = StudyData(load_study(Path(study)))
-    plans = Plans.read(Path(plan)) if plan else None
-
-    if parent:
-        plans = parent.plans_for(data.study)
-    lineage = earlier.lineage if earlier else review_corrections(data, parent, request.approved)
-    data.left_out = lineage.unedited
-
-    if earlier:
-        _refuse_changes(run, earlier, request, data, plans)
-        if earlier.finished:
-            log.info("%s has already finished", run)
+    with assemble(choose_device(device), devices) as team:
+        if team.rank:
+            follow(team, run.folder)
             return run
-        plans = Plans.read(run.plan_file)
-    elif plans is None:
-        effort = request.minutes or (request.steps or 0) / _STEPS_PER_MINUTE
-        plans = Plans(stages=tuple(data.plans(effort)))
-    if any(len(stage.pieces) != len(data.study.structures) for stage in plans.stages):
-        raise DataError("the plan needs one entry in 'pieces' for each of the study's structures")
+        earlier = _earlier_record(run, resume)
+        if start_from and plan:
+            raise UsageError("--from keeps that run's plan, so give it without --plan")
+        parent = Parent(start_from) if start_from else None
+        before = earlier.request if earlier else None
+        request = _request(before, method, preset, settings, seed, minutes, steps, parent, approved)
+        data = StudyData(load_study(Path(study)))
+        plans = Plans.read(Path(plan)) if plan else None
 
-    with _sole_writer(run):
-        record = earlier or RunRecord(
-            study=data.study.path, data=data.key, request=request, lineage=lineage
-        )
-        run.write_record(record)
-        if parent and not earlier:
-            parent.copy_to(run.start)
-        write_text(run.plan_file, plans.model_dump_json(indent=2))
-        Stages(run, record, data, plans.stages, where, started).train()
+        if parent:
+            plans = parent.plans_for(data.study)
+        lineage = earlier.lineage if earlier else review_corrections(data, parent, request.approved)
+        data.left_out = lineage.unedited
+
+        if earlier:
+            _refuse_changes(run, earlier, request, data, plans)
+            if earlier.finished:
+                log.info("%s has already finished", run)
+                return run
+            plans = Plans.read(run.plan_file)
+        elif plans is None:
+            effort = request.minutes or (request.steps or 0) / _STEPS_PER_MINUTE
+            plans = Plans(stages=tuple(data.plans(effort)))
+        if any(len(stage.pieces) != len(data.study.structures) for stage in plans.stages):
+            raise DataError(
+                "the plan needs one entry in 'pieces' for each of the study's structures"
+            )
+
+        with _sole_writer(run):
+            record = earlier or RunRecord(
+                study=data.study.path, data=data.key, request=request, lineage=lineage
+            )
+            run.write_record(record)
+            if parent and not earlier:
+                parent.copy_to(run.start)
+            write_text(run.plan_file, plans.model_dump_json(indent=2))
+            Stages(run, record, data, plans.stages, team, started).train()
     log.info(
         "To share the model, copy %s alone. The rest of %s holds patients' images and case names.",
         *(run.model, run),
@@ -130,6 +140,15 @@ def _earlier_record(run: Run, resume: bool) -> RunRecord | None:
     return record
 
 
+def check_budget(minutes: float | None, steps: int | None) -> None:
+    if minutes is not None and steps is not None:
+        raise UsageError("give --minutes or --steps, not both")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise UsageError("--minutes must be a number above 0")
+    if steps is not None and steps < 1:
+        raise UsageError("--steps must be 1 or more")
+
+
 def _request(
     earlier: Request | None,
     method: str | None,
@@ -141,12 +160,7 @@ def _request(
     parent: Parent | None,
     approved: Iterable[str],
 ) -> Request:
-    if minutes is not None and steps is not None:
-        raise UsageError("give --minutes or --steps, not both")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise UsageError("--minutes must be a number above 0")
-    if steps is not None and steps < 1:
-        raise UsageError("--steps must be 1 or more")
+    check_budget(minutes, steps)
     if seed is not None and not 0 <= seed < 2**63:
         raise UsageError("--seed must be a whole number from 0 up")
     if minutes is None and steps is None:
