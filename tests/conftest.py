@@ -61,4 +61,7 @@ def trained_run(phantom_study, tmp_path_factory):
     """The folder of a finished run on `phantom_study`: copy it before changing it."""
     import modalshift
 
-    return modalshift.train(phantom_study, tmp_path_factory.mktemp("trained"), steps=150).folder
+    folder = tmp_path_factory.mktemp("trained")
+    settings = {"optimiser.rate": 0.015}
+    modalshift.train(phantom_study, folder, steps=150, settings=settings, report=False)
+    return folder

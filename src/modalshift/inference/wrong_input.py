@@ -19,7 +19,7 @@ def examine(volume: Volume, expected: str) -> tuple[str, list[str]]:
     remedy = f"the model's domain is {expected}; another --domain may suit it"
     if stated != expected and stated in _TOLD_APART and expected in _TOLD_APART:
         modality, doubts = stated, [f"the scan is {stated}, but {remedy}"]
-    elif expected == "CT" and not could_be_hounsfield(float(array.min()), float(array.max())):
+    elif expected == "CT" and not could_be_hounsfield(array):
         modality, doubts = "other", [f"the scan's values are not Hounsfield units, but {remedy}"]
     elif expected == "MR" and stated is None and shows_ct_air(array):
         modality, doubts = "CT", [f"the scan's values look like CT, but {remedy}"]

@@ -5,6 +5,7 @@ It tells a finished mask from a stale one, and either from a file that somebody 
 
 import hashlib
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -64,11 +65,13 @@ class Outputs:
     def commit(self, drafts: Sequence[Path], paths: Sequence[Path], entry: Entry) -> None:
         """Move finished `drafts` into place. Cut short anywhere, it leaves no file unaccounted."""
         files = {path.name: digest([draft]) for draft, path in zip(drafts, paths, strict=True)}
+        # Earlier files go only once all is written, so a full disk costs none of them.
+        written = drafts[0].with_name(".entry")
+        write_text(written, entry.model_copy(update={"files": files}).model_dump_json())
         for path in paths:
             path.unlink(missing_ok=True)
-        write_text(
-            self._entry_file(paths), entry.model_copy(update={"files": files}).model_dump_json()
-        )
+        self.scratch.mkdir(exist_ok=True)
+        written.replace(self._entry_file(paths))
         for draft, path in zip(drafts, paths, strict=True):
             draft.replace(path)
 
@@ -81,6 +84,12 @@ class Outputs:
             if entry and all((self.folder / name).exists() for name in entry.files)
         }
         return [newest[case] for case in sorted(newest)]
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Held while listing the entries in a table, so that no older list overwrites a newer."""
+        from filelock import FileLock
+
+        return FileLock(self.scratch / ".lock")
 
     @property
     def scratch(self) -> Path:

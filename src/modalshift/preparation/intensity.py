@@ -12,6 +12,7 @@ from modalshift.core.errors import DataError
 log = logging.getLogger(__name__)
 
 _AIR_BELOW_HU = -500
+_PADDING_BELOW_HU = -1400
 
 
 def thumbnail(array: NDArray[Any], side: int = 48) -> tuple[NDArray[np.float32], NDArray[np.int_]]:
@@ -21,8 +22,11 @@ def thumbnail(array: NDArray[Any], side: int = 48) -> tuple[NDArray[np.float32],
     return picked.astype(np.float32), strides
 
 
-def could_be_hounsfield(low: float, high: float) -> bool:
-    return low < 0 < high and high - low >= 100
+def could_be_hounsfield(array: NDArray[Any]) -> bool:
+    """Whether the values straddle water's 0, padding outside the field of view aside."""
+    values = thumbnail(array)[0]
+    low, high = values.min(where=values > _PADDING_BELOW_HU, initial=np.inf), values.max()
+    return bool(low < 0 < high and high - low >= 100)
 
 
 def shows_ct_air(array: NDArray[Any]) -> bool:
@@ -36,7 +40,7 @@ def check_intensities(array: NDArray[Any], modality: str) -> None:
         raise DataError("the image holds NaN or infinite values; fill them first")
     if low == high:
         raise DataError(f"every voxel of the image is {low:g}")
-    if modality == "CT" and not could_be_hounsfield(low, high):
+    if modality == "CT" and not could_be_hounsfield(array):
         raise DataError(
             f"declared as CT, but its values run from {low:g} to {high:g}, which are not "
             'Hounsfield units. Restore them, or declare another modality, such as "other"'

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modalshift.core.labels import Labels
 from modalshift.core.volume import Volume
@@ -25,12 +26,18 @@ class Sample:
         """A copy small enough to hold a few dozen of, made by skipping along the finest axes."""
         geometry = self.volume.geometry
         strides = np.ones(3, int)
-        while np.prod(geometry.shape / strides) > _MOST_VOXELS:
+
+        def affine() -> NDArray[np.float64]:
+            return geometry.affine @ np.diag([*strides, 1])
+
+        # Skipping along one axis alone would make a cube of voxels look like a stack of slices.
+        while np.prod(geometry.shape / strides) > _MOST_VOXELS or (
+            replace(geometry, affine=affine()).thick_axis not in (None, geometry.thick_axis)
+        ):
             strides[(geometry.spacing * strides).argmin()] += 1
         if strides.max() == 1:
             return self
         kept = tuple(slice(None, None, stride) for stride in strides)
-        affine = geometry.affine @ np.diag([*strides, 1])
-        volume = replace(self.volume, array=self.volume.array[kept].copy(), affine=affine)
+        volume = replace(self.volume, array=self.volume.array[kept].copy(), affine=affine())
         labels = self.labels and replace(self.labels, classes=self.labels.classes[kept].copy())
         return replace(self, volume=volume, labels=labels)

@@ -78,15 +78,16 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         index = _Index.model_validate_json((folder / _INDEX).read_bytes())
-        self.key, self.plan, self.scans = index.key, index.plan, index.scans
+        self.folder, self.key, self.plan, self.scans = folder, index.key, index.plan, index.scans
         patch, structures = self.plan.patch, self.plan.classes - 1
         images, labels, known, occupied = (
             np.asarray(np.memmap(folder / part, np.uint8, mode="r")) for part in _PARTS
         )
-        self.images = images.reshape(-1, *patch)
-        self.labels = labels.reshape(-1, structures, *patch)
-        self.known = known.reshape(-1, structures).astype(bool)
-        self.occupied = occupied.reshape(-1, structures).astype(bool)
+        labelled = sum(scan.count for scan in self.scans if scan.first_label is not None)
+        self.images = images.reshape(sum(scan.count for scan in self.scans), *patch)
+        self.labels = labels.reshape(labelled, structures, *patch)
+        self.known = known.reshape(labelled, structures).astype(bool)
+        self.occupied = occupied.reshape(labelled, structures).astype(bool)
         self.neighbours = np.concatenate(
             [s.first + with_neighbours(s.count, s.slice_step, self.plan) for s in self.scans]
         )

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -110,8 +111,9 @@ def predict(
     if skipped:
         log.info("%d cases were already finished", skipped)
     if result.masks:
-        entries = outputs.entries()
-        _write_tables(folder, entries)
+        with outputs.turn() if part else nullcontext():
+            entries = outputs.entries()
+            _write_tables(folder, entries)
         _flag(result, entries)
     if format is None and any(scan.format == "dicom" for scan in scans):
         log.info("Masks are NIfTI. For DICOM, add --format seg or --format rtstruct.")

@@ -88,7 +88,7 @@ class StudyData:
             return Prepared.of(sample, plan, locator.locate(sample.volume, sample.modality, stages))
 
         located_by = locator and [d.stages[0] for d in locator.description.domains.values()]
-        recipe = __version__, self.key, self.left_out, plan, located_by
+        recipe = __version__, self.key, self.left_out, plan.model_dump_json(), located_by
         key = hashlib.sha256(repr(recipe).encode()).hexdigest()
         store = Store.reopen(folder, key) or Store.write(
             folder, key, plan, self._map(lambda samples: [*map(prepare, samples)], self.cases)
