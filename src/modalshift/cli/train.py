@@ -37,6 +37,10 @@ def train(
         int | None, Option(metavar="N", help="A budget in steps instead, for repeatable weights.")
     ] = None,
     device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    devices: Annotated[
+        int | None,
+        Option(metavar="N", help="GPUs, or CPU processes, that share each batch; 1 by default."),
+    ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with a run that was stopped or killed.")
     ] = False,
@@ -71,6 +75,7 @@ def train(
     """
     started = time.monotonic()
     settings = dict(map(parse_change, changes or ()))
+    from modalshift.training.launching import is_first_process
     from modalshift.workflows.report import report_if_possible
     from modalshift.workflows.train import train
 
@@ -84,6 +89,7 @@ def train(
         minutes=minutes,
         steps=steps,
         device=device,
+        devices=devices,
         resume=resume,
         plan=plan,
         start_from=start_from,
@@ -91,6 +97,8 @@ def train(
         report=False,
         started=started,
     )
+    if not is_first_process():
+        return
     record = run.record
     print(f"Trained {sum(record.steps_taken)} steps in {record.seconds:.0f} s. Model: {run.model}")
     if report and (written := report_if_possible(run)):

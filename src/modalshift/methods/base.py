@@ -75,7 +75,8 @@ class Step:
     world: int = 1
 
     def draw(self, purpose: str, total: int) -> Draw:
-        """Random numbers for this process's share of `total` samples."""
+        """Random numbers for this process's share of `total` samples, rounded up to be equal."""
+        total += -total % self.world
         return Draw(self.seed, self.number, purpose, total, self.device, self.rank, self.world)
 
 

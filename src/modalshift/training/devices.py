@@ -1,11 +1,13 @@
 """Choosing where to train, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import LightningEnvironment
 
 from modalshift.core.errors import UsageError
-
-Device = torch.device
 
 
 def choose_device(asked: str) -> torch.device:
@@ -23,4 +25,16 @@ def choose_device(asked: str) -> torch.device:
 
 def make_fabric(device: torch.device) -> Fabric:
     devices = [device.index or 0] if device.type == "cuda" else 1
-    return Fabric(accelerator=device.type, devices=devices, precision="32-true")
+    # Naming the environment keeps Fabric from looking for a cluster, which may start MPI.
+    alone = LightningEnvironment()
+    return Fabric(accelerator=device.type, devices=devices, precision="32-true", plugins=alone)
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Tiny numbers otherwise slow a CPU several times over."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

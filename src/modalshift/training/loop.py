@@ -10,43 +10,60 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from modalshift.core.errors import DataError, InterruptedRunError
+from modalshift.core.errors import DataError, InterruptedRunError, UsageError
 from modalshift.core.files import write_bytes
 from modalshift.methods.base import Settings
 from modalshift.methods.registry import METHODS
 from modalshift.preparation.store import Store
 from modalshift.training.budget import Budget
-from modalshift.training.devices import make_fabric
+from modalshift.training.devices import without_denormals
 from modalshift.training.history import History
 from modalshift.training.interruption import stop_requests
+from modalshift.training.team import Team
 from modalshift.training.trainer import Trainer
 
 CHECKPOINT_SECONDS = 30.0
 
 
 def make_trainer(
-    method: str, settings: Settings, store: Store, seed: int, device: torch.device
+    method: str, settings: Settings, store: Store, seed: int, where: torch.device | Team
 ) -> Trainer:
     """A fresh trainer whose first weights depend on `seed` alone."""
+    team = where if isinstance(where, Team) else Team.alone(where)
+    recipe = {
+        "method": method,
+        "settings": settings.model_dump_json(),
+        "store": str(store.folder.resolve()),
+        "seed": seed,
+    }
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return Trainer(METHODS[method][0](settings, store), make_fabric(device), seed)
+        return Trainer(METHODS[method][0](settings, store), team, seed, recipe)
 
 
 def fit(
-    trainer: Trainer, budget: Budget, folder: Path, publish: Callable[[bool], None], title: str
+    trainer: Trainer,
+    budget: Budget,
+    folder: Path,
+    publish: Callable[[bool], None],
+    title: str,
+    *,
+    is_last: bool = True,
 ) -> None:
     """Train until the budget is spent, going on from the checkpoint in `folder` if there is one.
 
     `publish` is called after each checkpoint, and told whether training has finished.
+    Only a team's first process runs this; the others are in `follow`.
     """
-    history = History()
+    history, team = History(), trainer.team
     checkpoint = folder / "checkpoint.pt"
     if checkpoint.exists():
         budget = _resume(trainer, history, budget, checkpoint)
 
     def save(finished: bool) -> None:
+        trainer.check_weights()
         state = {
+            "plan": trainer.method.store.plan.model_dump_json(),
             "trainer": trainer.state_dict(),
             "history": history.rows,
             "seconds": budget.seconds,
@@ -61,30 +78,25 @@ def fit(
     console = Console(stderr=True)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False)
-    saved_at = time.monotonic()
-    torch.set_flush_denormal(True)  # tiny numbers otherwise slow a CPU several times over
-    try:
-        with stop_requests() as stop, bar:
-            task = bar.add_task(title, total=1.0)
-            progress = budget.progress(trainer.steps_taken)
-            while progress < 1:
-                if stop.is_set():
-                    save(False)
-                    raise InterruptedRunError(
-                        f"stopped at {progress:.0%}. Run the same command with --resume to go on"
-                    )
-                values = trainer.take_step(progress)
-                progress = budget.progress(trainer.steps_taken)
-                history.add(values, trainer.steps_taken, progress, budget.spent)
-                bar.update(
-                    task, completed=progress, description=f"{title}, step {trainer.steps_taken}"
-                )
-                if time.monotonic() - saved_at > CHECKPOINT_SECONDS and progress < 1:
-                    save(False)
-                    saved_at = time.monotonic()
-            save(True)
-    finally:
-        torch.set_flush_denormal(False)
+    # A team may lose a process at any time, so its first checkpoint follows its first step.
+    due = time.monotonic() + (CHECKPOINT_SECONDS if team.size == 1 else 0)
+    with without_denormals(), stop_requests() as stop, bar:
+        team.send({**trainer.recipe, "state": trainer.state_dict()})
+        task = bar.add_task(title, total=1.0)
+        progress, stopping = team.agree(budget.progress(trainer.steps_taken), stop.is_set())
+        while progress < 1 and not stopping:
+            values = trainer.take_step(progress)
+            progress, stopping = team.agree(budget.progress(trainer.steps_taken), stop.is_set())
+            history.add(values, trainer.steps_taken, progress, budget.spent)
+            bar.update(task, completed=progress, description=f"{title}, step {trainer.steps_taken}")
+            if time.monotonic() >= due and progress < 1 and not stopping:
+                save(False)
+                due = time.monotonic() + CHECKPOINT_SECONDS
+        save(progress >= 1)
+    if progress < 1 or ((stopping or stop.is_set()) and not is_last):
+        raise InterruptedRunError(
+            f"stopped after step {trainer.steps_taken}. Run the same command with --resume to go on"
+        )
 
 
 def _resume(trainer: Trainer, history: History, budget: Budget, checkpoint: Path) -> Budget:
@@ -92,6 +104,11 @@ def _resume(trainer: Trainer, history: History, budget: Budget, checkpoint: Path
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
     except (RuntimeError, UnpicklingError, EOFError):
         raise DataError(f"{checkpoint} is damaged; delete it to train this stage again") from None
+    if state["plan"] != trainer.method.store.plan.model_dump_json():
+        raise UsageError(
+            "plan.json was edited after training began. Undo that to resume, or train into a "
+            "new folder with --plan"
+        )
     trainer.load_state_dict(state["trainer"])
     history.rows = state["history"]
     return Budget(budget.steps, state["seconds"], spent_earlier=state["spent"])

@@ -5,28 +5,44 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from lightning_fabric import Fabric
-from torch import Tensor, nn
+from torch import nn
 
 from modalshift.core.errors import ModalshiftError
 from modalshift.methods.base import Method, Step
 from modalshift.training.averaging import Averages
 from modalshift.training.optimisers import build_optimisers
+from modalshift.training.team import Team
 
 
 class DivergedError(ModalshiftError):
-    """A loss term stopped being a number."""
+    """A loss term or a weight stopped being a number."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what}. The last good checkpoint, if there is one, is kept. Train into a new "
+            "folder with a lower --set optimiser.rate"
+        )
 
 
 class Trainer:
-    def __init__(self, method: Method, fabric: Fabric, seed: int) -> None:
-        self.method = method.to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.fabric, self.seed = fabric, seed
+    """`recipe` is what another process needs to build the same trainer."""
+
+    def __init__(self, method: Method, team: Team, seed: int, recipe: Mapping[str, Any]) -> None:
+        self.method = method.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.team, self.seed, self.recipe = team, seed, recipe
         self.steps_taken = 0
         self.averages = Averages(method.segmenters())
         self._updates = method.updates()
         self._parameters = {
             name: list(nn.ModuleList(update.networks).parameters())
+            for name, update in self._updates.items()
+        }
+        self._statistics = {
+            name: [
+                buffer
+                for key, buffer in nn.ModuleList(update.networks).named_buffers()
+                if key.endswith(("running_mean", "running_var"))
+            ]
             for name, update in self._updates.items()
         }
         self._optimisers = {
@@ -35,21 +51,21 @@ class Trainer:
         }
 
     def step_at(self, progress: float) -> Step:
-        fabric = self.fabric
+        team = self.team
         return Step(
             self.steps_taken,
             progress,
             self.seed,
-            fabric.device,
+            team.device,
             self.averages.by_domain,
-            self._gather,
-            fabric.global_rank,
-            fabric.world_size,
+            team.gather,
+            team.rank,
+            team.size,
         )
 
     def take_step(self, progress: float) -> dict[str, float]:
         """Make each update that the method yields, and return every term as `update/term`."""
-        fabric, step = self.fabric, self.step_at(progress)
+        fabric, step = self.team.fabric, self.step_at(progress)
         values: dict[str, float] = {}
         losses = self.method.losses(step)
         while True:
@@ -60,11 +76,12 @@ class Trainer:
             stacked = torch.stack([term.float() for term in terms.values()])
             # Only this update's networks get gradients, whichever others the terms passed through.
             stacked.sum().backward(inputs=self._parameters[name])
+            stacked = stacked.detach()
+            self.team.average(self._parameters[name], [stacked, *self._statistics[name]])
             for term, value in zip(terms, stacked.tolist(), strict=True):
                 if not math.isfinite(value):
                     raise DivergedError(
-                        f"the loss term '{name}/{term}' became {value} at step {step.number}. The "
-                        "last good checkpoint is kept. Try a lower --set optimiser.rate"
+                        f"the loss term '{name}/{term}' became {value} at step {step.number}"
                     )
                 values[f"{name}/{term}"] = value
             self._update(name, step)
@@ -80,12 +97,10 @@ class Trainer:
             optimiser.step()
             optimiser.zero_grad()
 
-    def _gather(self, samples: Tensor) -> Tensor:
-        if self.fabric.world_size == 1:
-            return samples
-        gathered = self.fabric.all_gather(samples, sync_grads=True)
-        assert isinstance(gathered, Tensor)
-        return gathered.transpose(0, 1).flatten(0, 1)
+    def check_weights(self) -> None:
+        """A gradient that is not a number spoils the weights one step before any loss shows it."""
+        if not all(each.isfinite().all() for each in self.method.parameters()):
+            raise DivergedError(f"the weights became NaN or infinite by step {self.steps_taken}")
 
     def state_dict(self) -> dict[str, Any]:
         return {

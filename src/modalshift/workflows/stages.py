@@ -14,10 +14,10 @@ from modalshift.methods.registry import METHODS, settings_for
 from modalshift.preparation.planner import COARSE_SHARE
 from modalshift.training.budget import Budget
 from modalshift.training.calibration import calibrate, measure_source, seconds_to_keep
-from modalshift.training.devices import Device
 from modalshift.training.export import export_segmenters
 from modalshift.training.finishing import finish
 from modalshift.training.loop import fit, make_trainer
+from modalshift.training.team import Team
 from modalshift.training.trainer import Trainer
 from modalshift.training.warm_start import load_weights, warm_changes
 from modalshift.workflows.prepare import StudyData
@@ -35,11 +35,11 @@ class Stages:
         record: RunRecord,
         data: StudyData,
         plans: Sequence[Plan],
-        device: Device,
+        team: Team,
         started: float,
     ) -> None:
         self._run, self._record, self._data, self._plans = run, record, data, plans
-        self._device = device
+        self._team = team
         self._zero = started - record.seconds
 
     def train(self) -> None:
@@ -54,7 +54,7 @@ class Stages:
         log.info(
             "%s: %d slices of %d x %d pixels at %.2f mm, on %s",
             *("Training" if is_last else "Learning to find the structures", len(store.images)),
-            *(*plan.patch, plan.spacing, self._device),
+            *(*plan.patch, plan.spacing, self._team),
         )
         method = request.method
         settings = METHODS[method][0].settings_class.model_validate(request.settings)
@@ -64,7 +64,7 @@ class Stages:
             shared = {"randomise": settings.randomise, "pseudo_labels": settings.pseudo_labels}
             shared = warm_changes(method, None, shared) if request.start_from else shared
             settings = settings_for(method, None, shared)
-        trainer = make_trainer(method, settings, store, request.seed, self._device)
+        trainer = make_trainer(method, settings, store, request.seed, self._team)
         if request.start_from:
             load_weights(trainer, Model(run.start), number)
         reference = measure_source(store, self._data.study.structures.names)
@@ -92,7 +92,7 @@ class Stages:
             budget.seconds -= seconds_to_keep(budget.seconds)
         if trainer.method.translator():
             budget.seconds -= _TRANSLATOR_SECONDS
-        fit(trainer, budget, folder, publish, method)
+        fit(trainer, budget, folder, publish, method, is_last=is_last)
 
     def _budget(self, share: float) -> Budget:
         """That share of what is left."""
