@@ -34,12 +34,12 @@ class Sizes(Record):
         critic: Channels of a critic's first layer.
     """
 
-    width: int = Field(32, ge=4, multiple_of=4)
+    width: int = Field(default=32, ge=4, multiple_of=4)
     stride: Literal[2, 4] = 4
-    encoder_blocks: int = Field(3, ge=0)
-    blocks: int = Field(5, ge=1)
-    style: int = Field(8, ge=1)
-    critic: int = Field(16, ge=1)
+    encoder_blocks: int = Field(default=3, ge=0)
+    blocks: int = Field(default=5, ge=1)
+    style: int = Field(default=8, ge=1)
+    critic: int = Field(default=16, ge=1)
 
 
 class Encoded(NamedTuple):

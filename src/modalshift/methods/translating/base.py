@@ -45,8 +45,6 @@ class Translating(Method):
             sources too where there are several.
     """
 
-    settings_class = TranslatingSettings
-
     def __init__(self, settings: TranslatingSettings, store: Store) -> None:
         super().__init__(settings, store)
         if len(store.domains) < 2:
