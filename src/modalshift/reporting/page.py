@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from modalshift import __version__
 from modalshift.core.run import Run, RunRecord
 from modalshift.core.structures import Structures
+from modalshift.core.study import Study
 from modalshift.inference.description import Description
 from modalshift.reporting import review
 from modalshift.reporting.charts import Curve, volume_chart
@@ -36,7 +37,7 @@ class Page:
     verdicts: Sequence[Verdict]
     notes: Sequence[str]
     cases: Sequence[CaseReview]
-    images: dict[str, str]
+    study: Study | None
     curves: Sequence[Curve]
     clouds: dict[str, list[tuple[float, float]]]
     previews: dict[str, str]
@@ -65,8 +66,18 @@ class Page:
             },
             volumes=[volume_chart(name, self.cases, source.get(name)) for name in structures.names],
             plans=[stage.plan for stage in next(iter(domains.values())).stages],
+            predict_command=self._predict_command,
             outline_steps=OUTLINE_STEPS,
         )
+
+    def _predict_command(self, name: str) -> str:
+        domain = self.study.domains.get(name) if self.study else None
+        words = [self.run.folder.absolute(), domain.images if domain else "SCANS", "--domain", name]
+        if domain and domain.series:
+            words += ["--series", str(domain.series)]
+        if domain and domain.uneven_slices == "resample":
+            words += ["--resample-uneven"]
+        return shlex.join(["modalshift", "predict", *map(str, words), "-o", f"masks/{name}"])
 
 
 def _figure(value: float) -> str:

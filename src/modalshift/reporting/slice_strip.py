@@ -15,7 +15,7 @@ from modalshift.reporting.viewing import fullest_slice, grey_window, upright
 
 OUTLINE_STEPS = 2  # outlines are in whole numbers of these parts of a pixel
 _FEW_CASES = 60
-_QUALITIES = (70, 45, 20)
+_QUALITIES = (70, 45, 20, 5)
 _BITS_PER_PIXEL = 1.3
 
 
@@ -44,9 +44,9 @@ def slice_strip(
     side, most = (192, 20) if among <= _FEW_CASES else (128, 10)
     slices, aspect = upright(image.array, image.geometry)
     masks, _ = upright(classes, image.geometry)
-    chosen = _slices_to_show(masks.any(axis=(1, 2)), most)
+    chosen = _slices_to_show(masks.max(axis=(1, 2)) > 0, most)
     slices, masks = slices[chosen], masks[chosen]
-    box = _square_around(masks.any(axis=0), aspect)
+    box = _square_around(masks.max(axis=0) > 0, aspect)
 
     def fitted(plane: NDArray[Any], how: Image.Resampling) -> NDArray[np.uint8]:
         whole = Image.fromarray(plane.astype(np.uint8))
@@ -93,7 +93,7 @@ def _slices_to_show(occupied: NDArray[np.bool_], most: int) -> NDArray[np.int_]:
 def _square_around(inside: NDArray[np.bool_], aspect: float) -> tuple[int, int, int, int]:
     """Left, top, right and bottom of a view that is square in millimetres."""
     scale = np.array([aspect, 1])
-    whole = inside.shape * scale
+    whole = scale * inside.shape
     side, centre = whole.max(), whole / 2
     if len(places := np.argwhere(inside)):
         low, high = places.min(axis=0) * scale, (places.max(axis=0) + 1) * scale

@@ -101,13 +101,13 @@ def report(run: str | os.PathLike[str], *, study: str | os.PathLike[str] | None 
     previews = optional(charts.previews, drawn.name) if drawn.exists() else None
     page = Page(
         run=trained,
-        record=record.model_copy(update={"study": loaded.path}) if loaded else record,
+        record=record,
         description=model.description,
         grade=grade,
         verdicts=verdicts,
         notes=notes,
         cases=cases,
-        images={name: str(each.images) for name, each in loaded.domains.items()} if loaded else {},
+        study=loaded,
         curves=optional(charts.loss_curves, "losses.csv") or [],
         clouds=mapping.result(),
         previews=previews or {},
