@@ -77,6 +77,7 @@ def demo(output: str | os.PathLike[str] = "demo", *, steps: int = DEFAULT_STEPS)
         scores = {method: _try(method, study, home, steps) for method, home in homes.items()}
         panels = _panels(study, homes, scores)
         save_figure(side_by_side(panels, study.structures, guide=panels[-1]), folder / _PICTURE)
+        report_if_possible(Run(homes[_BASELINE] / "run"))  # to show what a failed run looks like
         return Demo(folder, scores, report_if_possible(Run(folder / "run")))
 
 
