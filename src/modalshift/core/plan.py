@@ -24,7 +24,7 @@ class Plan(Record):
         percentiles: The percentiles that become 0 and 1 in every other modality.
         rotate_freely: Source and target may be turned any way, so training turns them too.
         mirror: Training may mirror slices.
-        widths: The U-Net's channels, from fine to coarse.
+        widths: The U-Net's channels, from fine to coarse: five from full size, or four from half.
         pieces: Per structure, how many connected pieces cleaning keeps; None keeps all.
     """
 
@@ -38,7 +38,7 @@ class Plan(Record):
     percentiles: tuple[float, float] = (0.5, 99.5)
     rotate_freely: bool
     mirror: bool
-    widths: tuple[PositiveInt, ...] = Field(min_length=2)
+    widths: tuple[PositiveInt, ...] = Field(min_length=4, max_length=5)
     pieces: tuple[PositiveInt | None, ...]
 
     @property

@@ -23,9 +23,9 @@ class Optimiser(Record):
     """`muon` orthogonalises the updates of convolutions, and leaves the rest to AdamW."""
 
     kind: Literal["muon", "adamw"] = "muon"
-    rate: PositiveFloat = 3e-3
+    rate: PositiveFloat = 5e-3
     betas: tuple[float, float] = (0.9, 0.99)
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(0.03, ge=0)
 
 
 class Settings(Record):
@@ -42,15 +42,13 @@ class Settings(Record):
 
     randomise: bool = True
     pseudo_labels: bool = True
-    pseudo_start: float = Field(0.5, ge=0, lt=1)
-    pseudo_rounds: int = Field(3, ge=1)
+    pseudo_start: float = Field(0.35, ge=0, lt=1)
+    pseudo_rounds: int = Field(5, ge=1)
     pseudo_share: float = Field(0.5, gt=0, lt=1)
-    pseudo_sharpen: float = 0
     batch: int = Field(8, ge=2)
     optimiser: Optimiser = Optimiser()
     warp: Warp = Warp()
     appearance: Appearance = Appearance()
-    target_appearance: Appearance | None = None
 
 
 @dataclass(frozen=True)

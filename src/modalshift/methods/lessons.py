@@ -29,12 +29,6 @@ class Lessons(nn.Module):
             self.labelled.draw(step.draw("source", settings.batch - count)),
             targets.draw(step.draw("target", count)),
         ]
-        if settings.target_appearance:
-            d = step.draw("t", count)
-            t = randomise(
-                warp(parts[1], d, settings.warp, self._plan), d, settings.target_appearance
-            )
-            return Batch.join([self.augment(parts[0], step), t])
         return self.augment(Batch.join(parts), step)
 
     def augment(self, batch: Batch, step: Step, purpose: str = "augment") -> Batch:

@@ -1,5 +1,6 @@
 """The model's own masks of the targets, cleaned in 3D, as labels to learn from."""
 
+from copy import deepcopy
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.optim.swa_utils import update_bn
 
 from modalshift.methods.base import Settings, Step
-from modalshift.preparation.cleaning import clean
+from modalshift.preparation.cleaning import clean, smooth_across_slices, veto_odd_intensities
 from modalshift.preparation.store import Store, StoredScan
 from modalshift.sampling.batch import Pool
+from modalshift.sampling.draw import Draw
 
+_SLICES_FOR_STATISTICS = 48
 _MOST_PIXELS = 40_000_000  # labelled at one time, so that memory does not grow with the study
 
 
@@ -48,25 +52,34 @@ class PseudoLabels(nn.Module):
     def _relabel(self, step: Step, draws: float) -> None:
         """Label the next scans of the queue: no more slices than the round will draw."""
         wanted = min(draws, _MOST_PIXELS / np.prod(self._store.plan.patch))
+        teachers = {domain: self._teacher(domain, step) for domain in self._store.targets}
         self._labels, slices = {}, 0
         while len(self._labels) < len(self._queue) and (
             slices < wanted or len(self._labels) < len(self._store.targets)
         ):
             scan = self._queue[self._next]
-            self._labels[self._next] = torch.from_numpy(self._label(scan, step))
+            self._labels[self._next] = self._label(scan, teachers[scan.domain], step.device)
             self._next = (self._next + 1) % len(self._queue)
             slices += scan.count
         self._make_pool()
 
-    def _label(self, scan: StoredScan, step: Step) -> NDArray[np.uint8]:
-        probabilities = predict_stored(step.averaged[scan.domain], self._store, scan, step.device)
+    def _teacher(self, domain: str, step: Step) -> nn.Module:
+        """The averaged segmenter, with batch-norm statistics from the domain's own slices.
+
+        Averaged statistics do not fit averaged weights while the learning rate is high.
+        """
+        teacher = deepcopy(step.averaged[domain])
+        # Every process draws the same slices, so that all make the same labels.
+        draw = Draw(step.seed, step.number, "statistics", _SLICES_FOR_STATISTICS, step.device)
+        update_bn([Pool.of_domain(self._store, domain).draw(draw).images], teacher)
+        return teacher
+
+    def _label(self, scan: StoredScan, teacher: nn.Module, device: torch.device) -> torch.Tensor:
+        probabilities = smooth_across_slices(predict_stored(teacher, self._store, scan, device))
+        veto_odd_intensities(probabilities, self._store.images[scan.slices])
         clean(probabilities, self._store.plan.pieces)
-        if self._settings.pseudo_sharpen:
-            probabilities **= self._settings.pseudo_sharpen
-            probabilities /= probabilities.sum(1, keepdims=True)
-            return (probabilities[:, 1:] * 255 + 0.5).astype(np.uint8)
-        structures = np.arange(1, self._store.plan.classes)[:, None, None]
-        return (probabilities.argmax(axis=1)[:, None] == structures) * np.uint8(255)
+        sharpened = torch.from_numpy(probabilities).square_()
+        return (255 * sharpened[:, 1:] / sharpened.sum(1, keepdim=True)).round_().byte()
 
     def _make_pool(self) -> None:
         labels = [each.numpy() for each in self._labels.values()]
@@ -89,4 +102,4 @@ def predict_stored(
     """(slices, classes, rows, columns): probabilities for one scan of the store."""
     images = torch.from_numpy(store.images[store.neighbours[scan.slices]])
     parts = [segmenter(part.to(device) / 255).float().softmax(1) for part in images.split(16)]
-    return torch.cat(parts).cpu().numpy()
+    return torch.cat(parts).cpu().contiguous().numpy()

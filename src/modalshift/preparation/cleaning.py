@@ -1,4 +1,4 @@
-"""Removing stray islands from a prediction."""
+"""Cleaning predicted probabilities, of shape (slices, classes, rows, columns), in 3D."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 # A piece this large beside the largest is more likely an organ cut in two than a stray.
-_ALWAYS_KEPT = 0.4
+ALWAYS_KEPT = 0.4
+_NEIGHBOUR_WEIGHT = 0.15
+_BINS = 32
 
 
 def connected_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.int_]]:
@@ -28,10 +30,42 @@ def clean(probabilities: NDArray[np.float32], pieces: Sequence[int | None]) -> N
             continue
         numbers, sizes = connected_pieces(classes[box] == n)
         if len(sizes) > kept:
-            smallest_kept = min(np.sort(sizes)[-kept], _ALWAYS_KEPT * sizes.max())
+            smallest_kept = min(np.sort(sizes)[-kept], ALWAYS_KEPT * sizes.max())
             stray = np.append(False, sizes < smallest_kept)[numbers]
             voxels = np.moveaxis(probabilities, 1, -1)[box]
             rest = voxels[stray]
             rest[:, n] = 0
             rest[:, 0] += 1e-6
             voxels[stray] = rest / rest.sum(axis=1, keepdims=True)
+
+
+def smooth_across_slices(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Let each slice's neighbours tip what is doubtful on it. What is certain stays."""
+    smoothed = probabilities * np.float32(1 - 2 * _NEIGHBOUR_WEIGHT)
+    lent = probabilities * np.float32(_NEIGHBOUR_WEIGHT)
+    smoothed[1:] += lent[:-1]
+    smoothed[:-1] += lent[1:]
+    smoothed[0] += lent[0]
+    smoothed[-1] += lent[-1]
+    return smoothed
+
+
+def veto_odd_intensities(probabilities: NDArray[np.float32], image: NDArray[np.uint8]) -> None:
+    """In place, weaken a structure at intensities that are rare in it but common around it.
+
+    A network trained on random contrasts goes by shape, and may spill into a plainly different
+    tissue. Within one scan, intensity tells the two apart.
+    """
+    classes, bins = probabilities.argmax(axis=1), image // (256 // _BINS)
+
+    def density(values: NDArray[np.uint8], weights: NDArray[np.float32] | None) -> NDArray:
+        counts = ndimage.gaussian_filter1d(np.bincount(values, weights, _BINS).astype(float), 0.8)
+        return counts / max(counts.sum(), 1e-9) + 1e-5
+
+    for n, box in enumerate(ndimage.find_objects(classes), start=1):
+        if box is not None:
+            inside = classes[box] == n
+            own = density(bins[box][inside], probabilities[:, n][box][inside] ** 4)
+            around = density(bins[box][classes[box] == 0], None)
+            probabilities[:, n] *= np.minimum(1, own / around).astype(np.float32)[bins]
+    probabilities /= probabilities.sum(axis=1, keepdims=True)

@@ -64,7 +64,10 @@ def _pixels(effort: float) -> float:
 
 
 def _widths(effort: float) -> tuple[int, ...]:
-    return (16, 32, 64, 96, 128)
+    """The U-Net. A short run is better spent on more steps than on a level at full size."""
+    if effort < 3:
+        return (24, 48, 64, 96)
+    return (16, 32, 48, 64, 96) if effort < 60 else (32, 64, 96, 128, 192)
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,7 @@ class _Sizer:
                 "patch": tuple(patch.tolist()),
                 "spacing": spacing,
                 "slice_step": round(1.5 * spacing, 3),
-                "neighbour_mm": round(float(_largest_median(self.samples, spacings)[0]), 3),
+                "neighbour_mm": 0,
             }
         )
         stacks = [

@@ -17,6 +17,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0)]
 _LEVELS = 256
 _KNOTS = 6
+_AIR = (0.007, 0.04)  # the range of intensities at which tissue is taken to begin
 
 
 class Appearance(Record):
@@ -25,64 +26,62 @@ class Appearance(Record):
     Attributes:
         gamma: The largest logarithm of the exponent.
         curve: How often intensities pass through a random curve, which may reorder tissues.
+        reverse: How often that curve mostly falls, so that dark tissue turns bright.
         structures: How often each structure gets a brightness and contrast of its own.
+        shift: The largest change in such a structure's brightness.
         invert: How often such a structure has its own contrast inverted.
         blob: How often one structure gets patches of another intensity, as scar makes.
         texture: How often the slice is blended with the output of a random network.
-        blur: How often the slice is blurred or sharpened.
         bias: The deviation of the logarithm of a smooth gain.
         noise: The largest deviation of the noise.
     """
 
     gamma: Strength = 0.6
-    curve: Probability = 0.5
-    structures: Probability = 0.5
+    curve: Probability = 0.55
+    reverse: Probability = 0.75
+    structures: Probability = 0.2
     shift: Strength = 0.25
     invert: Probability = 0.2
-    blob: Probability = 0.4
-    texture: Probability = 0.35
-    blur: Probability = 0.0
-    bias: Strength = 0.2
-    noise: Strength = 0.06
+    blob: Probability = 0.5
+    texture: Probability = 0.15
+    bias: Strength = 0.12
+    noise: Strength = 0.03
 
 
 def randomise(batch: Batch, draw: Draw, how: Appearance) -> Batch:
     images = _curve(batch.images, draw, how)
-    if how.structures or how.blob:
-        images = _repaint_structures(images, batch.labels, draw, how)
-    if how.texture:
-        images = _random_network(images, draw, how.texture)
-    if how.blur:
-        blurred = F.avg_pool2d(images, 3, 1, 1)
-        amount = draw.chance(how.blur, 1, 1, 1) * draw.uniform(-1, 1, 1, 1, 1)
-        images = torch.lerp(images, blurred, amount)
+    images = _repaint_structures(images, batch.labels, draw, how)
+    images = _random_network(images, draw, how.texture)
     size = images.shape[2:]
-    images = images * torch.exp(draw.smooth(1, 4, size) * how.bias)
-    # One field of noise serves every channel, in different places: drawing it is the dear part.
-    noise = draw.normal(size[0] + images.shape[1] - 1, size[1]) * draw.uniform(0, how.noise, 1, 1)
-    return replace(batch, images=images + noise.unfold(1, size[0], 1).transpose(2, 3))
+    noise = draw.normal(*images.shape[1:]) * draw.uniform(0, how.noise, 1, 1, 1)
+    gain = torch.exp(draw.smooth(1, 4, size) * how.bias)
+    return replace(batch, images=noise.addcmul_(images, gain))
 
 
 def _curve(images: Tensor, draw: Draw, how: Appearance) -> Tensor:
-    """Gamma and a random piecewise-linear curve, as one table per sample.
+    """Gamma or a random piecewise-linear curve, as one table per sample.
 
-    The knots sit partly at quantiles, so tissues that are close in intensity but common, such as
-    fat and air in CT, can come far apart. Air mostly stays dark, as it does in every modality.
+    The knots sit partly at quantiles, so that common tissues of like intensity can come apart.
+    Air stays dark, as in every modality, however bright the curve makes the darkest tissue.
     """
     levels = (images.flatten(1) * (_LEVELS - 1) + 0.5).long().clamp_(0, _LEVELS - 1)
     ramp = torch.linspace(0, 1, _LEVELS, device=images.device)
+    gamma = ramp ** torch.exp(draw.uniform(-1, 1, 1) * how.gamma)
+
     some = levels[:, ::7]
     counts = images.new_zeros(len(images), _LEVELS).scatter_add_(1, some, (some > 1).float())
     quantiles = (counts.cumsum(1) + ramp) / (counts.sum(1, keepdim=True) + 1)
-    place = torch.lerp(ramp, quantiles, draw.uniform(0, 1, 1)) * (_KNOTS - 1)
-
+    place = torch.lerp(ramp, quantiles, draw.uniform(0, 0.5, 1)) * (_KNOTS - 1)
     heights = draw.uniform(0, 1, _KNOTS)
-    heights[:, 0] *= draw.chance(0.15)
+    heights[:, 0] = draw.chance(0.5) * draw.uniform(0.5, 1.5)
     knots = torch.arange(_KNOTS, device=images.device)
     curve = ((1 - (place[..., None] - knots).abs()).clamp_(min=0) * heights[:, None]).sum(2)
-    gamma = ramp ** torch.exp(draw.uniform(-1, 1, 1) * how.gamma)
-    table = torch.lerp(gamma, curve, draw.chance(how.curve, 1) * draw.uniform(0.5, 1, 1))
-    table = table / table.amax(1, keepdim=True).clamp(min=1e-3)
+    falling = draw.chance(how.reverse, 1) * draw.uniform(0.5, 1, 1)
+    above_air = (ramp / draw.uniform(*_AIR, 1)).clamp_(max=1)
+    curve = torch.lerp(curve, 1 - 0.8 * gamma, falling) * above_air
+    curve /= curve.amax(1, keepdim=True).clamp(min=1e-3)
+
+    table = torch.lerp(gamma, curve, draw.chance(how.curve, 1) * draw.uniform(0.9, 1, 1))
     return table.gather(1, levels).view_as(images)
 
 

@@ -6,7 +6,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-_HORIZON = 0.05  # the share of the steps so far that an average mostly covers
+_HORIZON = 0.015  # the share of the steps so far that an average mostly covers
 
 
 class Averages(nn.ModuleList):
