@@ -69,7 +69,7 @@ def save_model(folder, *sources):
         percentiles=(0, 99.9),
         rotate_freely=False,
         mirror=False,
-        widths=(8, 8),
+        widths=(8, 8, 8, 8),
         pieces=(1, 1),
     )
     stages = (Stage(plan=plan, members=(export_segmenters({"": ByGrey()}, plan, folder)[""],)),)

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 DEFAULT_METHOD = "self-training"
 DEFAULT_MINUTES = 10.0
 _STEPS_PER_MINUTE = 600  # on two cores; sizes the plan for --steps, which may read no clock
+_CUDA_WORTH = 20  # how many minutes of two cores a minute of a GPU is planned as
 _LOCK = ".lock"
 
 
@@ -99,8 +100,7 @@ def train(
                 return run
             plans = Plans.read(run.plan_file)
         elif plans is None:
-            effort = request.minutes or (request.steps or 0) / _STEPS_PER_MINUTE
-            plans = Plans(stages=tuple(data.plans(effort)))
+            plans = Plans(stages=tuple(data.plans(_effort(request, team.device.type))))
         if any(len(stage.pieces) != len(data.study.structures) for stage in plans.stages):
             raise DataError(
                 "the plan needs one entry in 'pieces' for each of the study's structures"
@@ -122,6 +122,13 @@ def train(
     if report and (written := report_if_possible(run)):
         log.info("%s", written)
     return run
+
+
+def _effort(request: Request, device: str) -> float:
+    """The budget in minutes of two CPU cores. With `--steps` it is the same on every device."""
+    if request.minutes is None:
+        return (request.steps or 0) / _STEPS_PER_MINUTE
+    return request.minutes * (_CUDA_WORTH if device == "cuda" else 1)
 
 
 def _earlier_record(run: Run, resume: bool) -> RunRecord | None:
