@@ -18,6 +18,7 @@ _HOMES = {
     "predict": "workflows.predict",
     "train": "workflows.train",
     "translate": "workflows.translate",
+    "export": "workflows.export",
     "convert": "workflows.convert",
     "dataset": "workflows.dataset",
     "evaluate": "workflows.evaluate",

@@ -12,6 +12,7 @@ from modalshift.cli.convert import convert
 from modalshift.cli.dataset import dataset
 from modalshift.cli.demo import demo
 from modalshift.cli.evaluate import evaluate
+from modalshift.cli.export import export
 from modalshift.cli.init import init
 from modalshift.cli.predict import predict
 from modalshift.cli.report import report
@@ -36,6 +37,7 @@ COMMANDS = [
     report,
     compare,
     translate,
+    export,
     scan,
     convert,
     dataset,

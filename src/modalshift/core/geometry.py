@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # A stack counts as thick-sliced when one step is this much longer than the other two.
-_THICK = 1.25
+THICK = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Geometry:
     def thick_axis(self) -> int | None:
         """The axis along which slices were stacked, or None for voxels that are nearly cubes."""
         _, middle, longest = np.sort(self.spacing)
-        return int(self.spacing.argmax()) if longest > _THICK * middle else None
+        return int(self.spacing.argmax()) if longest > THICK * middle else None
 
     @property
     def slice_axis(self) -> int:

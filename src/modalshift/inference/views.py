@@ -38,6 +38,7 @@ class View:
 
 # The shifts put the anatomy at another phase of the network's strides.
 VIEWS = (View((3, -5), 1.0, 0.7), View((-2, 1), 0.92, 1.0), View((1, 2), 1.08, 1.4))
+BUSY_BELOW = 0.9  # the least probability of the background in a slice that is worth more views
 
 
 class Opinions:
@@ -55,7 +56,7 @@ class Opinions:
         A slice in which the plain view sees nothing at all gets no second look.
         """
         mean = network(slices)
-        busy = mean[:, 0].min(axis=(1, 2)) < 0.9
+        busy = mean[:, 0].min(axis=(1, 2)) < BUSY_BELOW
         if busy.any():
             plain = mean[busy]
             views = [plain, *(view.through(network, slices[busy], plain) for view in VIEWS)]

@@ -11,7 +11,7 @@ from modalshift.core.errors import DataError
 
 log = logging.getLogger(__name__)
 
-_AIR_BELOW_HU = -500
+AIR_BELOW_HU = -500
 _PADDING_BELOW_HU = -1400
 
 
@@ -30,7 +30,7 @@ def could_be_hounsfield(array: NDArray[Any]) -> bool:
 
 
 def shows_ct_air(array: NDArray[Any]) -> bool:
-    return bool((thumbnail(array)[0] < _AIR_BELOW_HU).mean() > 0.1)
+    return bool((thumbnail(array)[0] < AIR_BELOW_HU).mean() > 0.1)
 
 
 def check_intensities(array: NDArray[Any], modality: str) -> None:
@@ -65,7 +65,7 @@ def body_box(slices: NDArray[Any], spacing: NDArray[np.float64], modality: str) 
     small, strides = thumbnail(slices)
     low, high = np.percentile(small, [0.5, 99.5])
     # A CT that was saved windowed has its air at the window's floor.
-    air = max(_AIR_BELOW_HU, low + 10) if modality == "CT" else low + 0.05 * (high - low)
+    air = max(AIR_BELOW_HU, low + 10) if modality == "CT" else low + 0.05 * (high - low)
     footprint = (small > air).sum(axis=0) + 1e-6
     centre, size = np.empty(2), np.empty(2)
     for axis, profile in enumerate((footprint.sum(axis=1), footprint.sum(axis=0))):

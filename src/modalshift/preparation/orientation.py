@@ -16,7 +16,7 @@ _CORONAL = np.array([[0.0, -1, 0], [0, 0, -1], [-1, 0, 0]])
 _SAGITTAL = np.array([[-1.0, 0, 0], [0, 0, -1], [0, -1, 0]])
 
 # Settles a scan at exactly 45 degrees by the patient's directions, not by its storage order.
-_TIE_BREAK = 1e-4 * np.sqrt(np.arange(2, 11)).reshape(3, 3)
+TIE_BREAK = 1e-4 * np.sqrt(np.arange(2, 11)).reshape(3, 3)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Orientation:
     @classmethod
     def nearest(cls, geometry: Geometry, wanted: ArrayLike, *, follow_stack: bool) -> "Orientation":
         """The turn that brings a grid's axes nearest to the three `wanted` directions."""
-        cosines = (np.asarray(wanted) + _TIE_BREAK) @ geometry.directions.T
+        cosines = (np.asarray(wanted) + TIE_BREAK) @ geometry.directions.T
         stack = geometry.thick_axis if follow_stack else None
         across = int(np.abs(cosines[0]).argmax()) if stack is None else stack
         orders = [order for order in permutations(range(3)) if order[0] == across]

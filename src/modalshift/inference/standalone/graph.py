@@ -1,0 +1,175 @@
+"""Writing ONNX nodes as one would write NumPy."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.compose import add_prefix_graph
+
+Type = Any  # a NumPy scalar type
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[["Value", Any], "Value"]:
+    return lambda self, other: (
+        self.op(name, other) if not swapped else self.like(other).op(name, self)
+    )
+
+
+class Value:
+    """A tensor of a `Graph`. A plain number beside it takes its type."""
+
+    __array_ufunc__ = None  # so that `array @ value` comes here
+
+    def __init__(self, graph: "Graph", name: str, dtype: Type) -> None:
+        self.graph, self.name, self.dtype = graph, name, dtype
+
+    __add__ = __radd__ = _operator("Add")
+    __mul__ = __rmul__ = _operator("Mul")
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
+    __truediv__ = _operator("Div")  # of integers, rounds towards 0
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", swapped=True)
+    __pow__, __and__ = _operator("Pow"), _operator("And")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    equals, at_least, at_most = _operator("Equal"), _operator("Max"), _operator("Min")
+
+    def like(self, other: Any, dtype: Type = None) -> "Value":
+        return self.graph.constant(other, dtype or self.dtype)
+
+    def op(self, name: str, *others: Any, **attributes: Any) -> "Value":
+        dtype = np.bool_ if name.startswith(("Less", "Greater", "Equal")) else self.dtype
+        return self.graph.node(name, [self, *map(self.like, others)], dtype, **attributes)
+
+    def by(self, name: str, *indices: Any, **attributes: Any) -> "Value":
+        """An operator whose further inputs are indices or axes."""
+        return self.op(name, *(self.like(each, np.int64) for each in indices), **attributes)
+
+    def __getitem__(self, index: Any) -> "Value":
+        return self.take(index)
+
+    def __abs__(self) -> "Value":
+        return self.op("Abs")
+
+    def take(self, index: Any, axis: int = 0) -> "Value":
+        return self.by("Gather", index, axis=axis)
+
+    def astype(self, dtype: Type) -> "Value":
+        return self.graph.node("Cast", [self], dtype, to=_code(dtype))
+
+    def clip(self, low: Any, high: Any) -> "Value":
+        return self.at_least(low).at_most(high)
+
+    def where(self, yes: "Value", no: Any) -> "Value":
+        return self.graph.node("Where", [self, yes, yes.like(no)], yes.dtype)
+
+    def sum(self, *axes: int, keep: bool = False) -> "Value":
+        return self.by("ReduceSum", axes, keepdims=keep)
+
+    def max(self, *axes: int) -> "Value":
+        return self.op("ReduceMax", axes=axes or None, keepdims=False)
+
+    def min(self, *axes: int) -> "Value":
+        return self.op("ReduceMin", axes=axes or None, keepdims=False)
+
+    def argmax(self, axis: int = 0) -> "Value":
+        return self.graph.node("ArgMax", [self], np.int64, axis=axis, keepdims=False)
+
+    def expand(self, *axes: int) -> "Value":
+        return self.by("Unsqueeze", axes)
+
+    def reshape(self, shape: Any) -> "Value":
+        return self.by("Reshape", shape)
+
+    def transpose(self, *order: int) -> "Value":
+        return self.op("Transpose", perm=order)
+
+    def largest(self, count: "Value | Sequence[int]") -> "Value":
+        """The `count` largest of a vector, falling. `count` is a vector of one."""
+        return self.graph.nodes_of("TopK", [self, self.like(count, np.int64)], self.dtype, None)[0]
+
+    def arange(self) -> "Value":
+        return self.like(0).op("Range", self, 1)
+
+    @property
+    def shape(self) -> "Value":
+        return self.graph.node("Shape", [self], np.int64)
+
+
+class Graph:
+    """Nodes in order. A branch or a loop may use any value made before it."""
+
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._weights: list[onnx.TensorProto] = []
+        self._numbers = count()
+        self._networks: dict[int, onnx.GraphProto] = {}
+
+    def fresh(self, dtype: Type) -> Value:
+        return Value(self, f"v{next(self._numbers)}", dtype)
+
+    def constant(self, value: Any, dtype: Type) -> Value:
+        if isinstance(value, Value):
+            return value
+        made = self.fresh(dtype)
+        self._weights.append(numpy_helper.from_array(np.asarray(value, dtype), made.name))
+        return made
+
+    def node(self, name: str, inputs: Sequence[Value], dtype: Type, **attributes: Any) -> Value:
+        return self.nodes_of(name, inputs, dtype, **attributes)[0]
+
+    def nodes_of(self, name: str, inputs: Sequence[Value], *types: Type, **attributes: Any) -> list:
+        outputs = [self.fresh(dtype) for dtype in types]
+        names = ([each.name for each in values] for values in (inputs, outputs))
+        self._nodes.append(helper.make_node(name, *names, **attributes))
+        return outputs
+
+    def choose(self, condition: Value, change: Callable[[Value], Value], value: Value) -> Value:
+        """`change(value)` if `condition` holds, else `value`."""
+        yes, no = self._body([], lambda: [change(value)]), self._body([], lambda: [value])
+        return self.node("If", [condition], value.dtype, then_branch=yes, else_branch=no)
+
+    def until_settled(self, raise_: Callable[[Value], Value], first: Value) -> Value:
+        """Apply `raise_`, which lowers no element, until nothing changes."""
+        number, going, before = (self.fresh(each) for each in (np.int64, np.bool_, first.dtype))
+
+        def once() -> list[Value]:
+            after = raise_(before)
+            return [(after - before).max() > 0, after]
+
+        body = self._body([declared(number, ()), declared(going, ()), declared(before)], once)
+        inputs = [Value(self, "", np.int64), self.constant(True, np.bool_), first]
+        return self.node("Loop", inputs, first.dtype, body=body)
+
+    def call(self, network: onnx.GraphProto, given: Value) -> Value:
+        """Copy in a graph of one input and one output. Its weights are stored only once."""
+        prefix = f"{self.fresh(None).name}/"
+        copy = add_prefix_graph(network, prefix)
+        if (first := self._networks.setdefault(id(network), copy)) is copy:
+            self._weights += copy.initializer
+        names = {a.name: b.name for a, b in zip(copy.initializer, first.initializer, strict=True)}
+        names[copy.input[0].name] = given.name
+        for node in copy.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+        self._nodes += copy.node
+        return Value(self, copy.output[0].name, given.dtype)
+
+    def finish(self, inputs: Sequence[Any], result: Value, output: Any) -> onnx.GraphProto:
+        nodes = [*self._nodes, helper.make_node("Identity", [result.name], [output.name])]
+        return helper.make_graph(nodes, "modalshift", inputs, [output], self._weights)
+
+    def _body(self, inputs: Sequence[Any], build: Callable[[], list[Value]]) -> onnx.GraphProto:
+        outer, self._nodes = self._nodes, []
+        outputs = [each.op("Identity") for each in build()]
+        nodes, self._nodes = self._nodes, outer
+        return helper.make_graph(nodes, self.fresh(None).name, inputs, [*map(declared, outputs)])
+
+
+def declared(value: Value, shape: Sequence[int | str] | None = None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, _code(value.dtype), shape)
+
+
+def _code(dtype: Type) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
