@@ -1,0 +1,59 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from modalshift.losses.segmentation import segmentation_terms
+
+ALL_KNOWN = torch.ones(4, 3, dtype=torch.bool)
+
+
+@pytest.fixture
+def logits():
+    return torch.randn(4, 4, 6, 6, generator=torch.Generator().manual_seed(0)).requires_grad_()
+
+
+@pytest.fixture
+def truth():
+    classes = torch.randint(4, (4, 6, 6), generator=torch.Generator().manual_seed(1))
+    return F.one_hot(classes).movedim(-1, 1).float()
+
+
+def terms(logits, truth, known=ALL_KNOWN):
+    return segmentation_terms(logits, truth[:, 1:], known, torch.clone)
+
+
+def test_known_labels_give_the_usual_losses(logits, truth):
+    from monai.losses import DiceLoss
+
+    soft = F.avg_pool2d(truth, 3, 1, 1, count_include_pad=False)
+    dice = DiceLoss(include_background=False, softmax=True, batch=True, smooth_nr=1, smooth_dr=1)
+    expected = {"cross_entropy": F.cross_entropy(logits, soft), "dice": dice(logits, soft)}
+    torch.testing.assert_close(terms(logits, soft), expected)
+
+
+def test_an_unknown_structure_may_be_anywhere_in_the_background(truth):
+    known = ALL_KNOWN & torch.tensor([True, False, True])
+    undrawn = truth * torch.tensor([1, 1, 0, 1])[:, None, None]
+    assert sum(terms(40 * truth, undrawn, known).values()) < 1e-4
+    assert sum(terms(40 * truth, undrawn).values()) > 1
+
+
+def test_labels_of_an_unknown_structure_teach_nothing(logits, truth):
+    known = ALL_KNOWN.clone()
+    known[:2, 1] = False
+    erased = truth.clone()
+    erased[:2, 2] = 0
+    one, other = (sum(terms(logits, each, known).values()) for each in (truth, erased))
+    assert torch.equal(*(torch.autograd.grad(loss, logits)[0] for loss in (one, other)))
+
+
+def test_a_slice_where_nothing_is_known_gets_no_gradient(logits, truth):
+    known = ALL_KNOWN.clone()
+    known[0] = False
+    sum(terms(logits, truth, known).values()).backward()
+    assert logits.grad[0].abs().max() < 1e-8 < logits.grad[1].abs().min()
+
+
+def test_huge_logits_in_half_precision_give_finite_float32_losses(logits, truth):
+    for loss in terms((3e4 * logits).bfloat16(), truth).values():
+        assert loss.dtype == torch.float32 and loss.isfinite()
