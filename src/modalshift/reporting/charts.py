@@ -87,7 +87,7 @@ def previews(path: Path) -> dict[str, str]:
             sheet = grid.transpose(0, 2, 1, 3).reshape(rows * height, columns * width)
             step = -(-max(sheet.shape) // _LARGEST_PREVIEW)
             greys = np.nan_to_num(sheet[::step, ::step].astype(np.float32)).clip(0, 1) * 255
-            pictures[title] = data_url(greys.astype(np.uint8))
+            pictures[title] = data_url(greys.astype(np.uint8), qualities=(92,))
     return pictures
 
 
