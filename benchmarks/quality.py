@@ -126,6 +126,7 @@ def main() -> None:
         for method in METHODS:
             runs[task].append(run := options.work / f"quality-{task}-{method}")
             how = "--method", method, "--minutes", options.minutes, "--device", options.device
+            how += ("--no-report",)
             harness.command(
                 "train", options.data / task / "study.toml", "-o", run, "--resume", *how
             )

@@ -57,7 +57,7 @@ def main() -> None:
         raise SystemExit("a corrected case is among the tests")
 
     budget = ("--steps", options.steps) if options.steps else ("--minutes", options.minutes)
-    how = "--from", options.run, *budget, "--device", options.device
+    how = "--from", options.run, *budget, "--device", options.device, "--no-report"
     dice = {"before": {n: 100 * e.mean_dice for n, e in harness.score(options.run, study).items()}}
     for title, which in {"more training": study, "with corrections": mended}.items():
         result = harness.train_and_score(which, work / title.replace(" ", "-"), *how)

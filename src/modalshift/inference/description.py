@@ -63,6 +63,7 @@ class Reference(Record):
         volumes_ml: The lowest, the median and the highest volume.
         sections_cm2: Likewise for the other measures of `Shapes`, as are the next two.
         presence: The share of the source's scans that hold the structure.
+        extent_mm: The least depth, across slices, that the structures together take up.
     """
 
     volumes_ml: dict[str, Span] = Field(default_factory=dict)
@@ -70,6 +71,7 @@ class Reference(Record):
     outlines: dict[str, Span] = Field(default_factory=dict)
     contacts: dict[str, tuple[Span, ...]] = Field(default_factory=dict)
     presence: dict[str, float] = Field(default_factory=dict)
+    extent_mm: float = 0
 
 
 class Description(Record):

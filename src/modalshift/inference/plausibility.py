@@ -1,5 +1,6 @@
 """Whether a mask's structures are sized and shaped like those in the source's labels."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import log
 
@@ -22,7 +23,7 @@ def reference_of(
     def span(values: list[float]) -> list[float]:
         return np.percentile(values, [0, 50, 100]).round(3).tolist()
 
-    fields: dict[str, dict] = {field: {} for field in Reference.model_fields}
+    fields: dict[str, dict] = defaultdict(dict)
     for n, name in enumerate(names):
         drawn = [each for each, says in zip(shapes, known, strict=True) if says[n]]
         if present := [each for each in drawn if each.volume_ml[n]]:
@@ -31,7 +32,8 @@ def reference_of(
             fields["sections_cm2"][name] = span([each.section_cm2[n] for each in present])
             fields["outlines"][name] = span([each.outline[n] for each in present])
             fields["contacts"][name] = [*map(span, np.transpose([p.contacts[n] for p in present]))]
-    return Reference.model_validate(fields)
+    extent = min((each.extent_mm for each in shapes if each.extent_mm), default=0)
+    return Reference.model_validate({**fields, "extent_mm": round(extent, 1)})
 
 
 def oddity(shapes: Shapes, n: int, name: str, reference: Reference) -> tuple[float, str]:
@@ -49,7 +51,7 @@ def _departures(
 ) -> Iterator[tuple[float, str]]:
     volume, volumes = shapes.volume_ml[n], reference.volumes_ml[name]
     section, sections = shapes.section_cm2[n], reference.sections_cm2[name]
-    usual = f"{volume:.3g} ml, against {volumes[0]:.4g} to {volumes[2]:.4g} ml in the source"
+    usual = f"{_ml(volume)} ml, against {_ml(volumes[0])} to {_ml(volumes[2])} ml in the source"
     yield _above(volume, volumes, _SIZE_SLACK), f"is too large ({usual})"
     yield _above(section, sections, _SIZE_SLACK), "is wider than any in the source"
     if shapes.cut[n]:
@@ -61,6 +63,10 @@ def _departures(
     low, _, high = np.transpose(reference.contacts[name])
     beyond = np.maximum(low - shapes.contacts[n], shapes.contacts[n] - high).max()
     yield float(beyond), "does not border on the other structures as it does in the source"
+
+
+def _ml(volume: float) -> str:
+    return f"{volume:.0f}" if volume >= 10 else f"{volume:.2g}"
 
 
 def _above(value: float, span: Span, slack: float) -> float:

@@ -13,14 +13,16 @@ from modalshift.preparation.anatomy import border_counts
 
 @dataclass(frozen=True)
 class Shapes:
-    """Each attribute has one entry per structure, which is 0 where the structure is absent.
+    """Each array has one entry per structure, which is 0 where the structure is absent.
 
     Attributes:
         volume_ml: On the working grid.
         section_cm2: The largest area on any slice.
         outline: The outlines' length, as a multiple of that of discs with the same areas.
         contacts: (structures, classes): the share of the outline that borders on each class.
-        cut: Whether it reaches the first or the last slice, or the edge of the scan.
+        cut: Whether it reaches the first or the last slice, or the edge of the window.
+        extent_mm: The depth of the slices that hold any structure.
+        depth_mm: The depth of all slices.
     """
 
     volume_ml: NDArray[np.float64]
@@ -28,6 +30,8 @@ class Shapes:
     outline: NDArray[np.float64]
     contacts: NDArray[np.float64]
     cut: NDArray[np.bool_]
+    extent_mm: float
+    depth_mm: float
 
     @classmethod
     def of(
@@ -46,4 +50,6 @@ class Shapes:
             outline=length / np.maximum(of_discs, 1),
             contacts=borders / np.maximum(length, 1)[:, None],
             cut=np.isin(np.arange(1, classes), np.concatenate(rim, axis=None)),
+            extent_mm=np.count_nonzero(areas.any(axis=1)) * slice_step,
+            depth_mm=len(stack) * slice_step,
         )

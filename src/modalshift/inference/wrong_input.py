@@ -32,4 +32,6 @@ def _is_noise(volume: Volume) -> bool:
     slices = np.moveaxis(volume.array, volume.geometry.slice_axis, 0)
     some = slices[:: max(1, len(slices) // 4)].astype(np.float32)
     # Neighbours that are unrelated differ by twice the variance; in a scan, by a small part of it.
-    return min(some.shape[1:]) > 1 and bool(np.mean(np.diff(some) ** 2) > 1.6 * some.var())
+    return min(some.shape[1:]) > 1 and all(
+        np.mean(np.diff(some, axis=axis) ** 2) > 1.6 * some.var() for axis in (1, 2)
+    )
