@@ -30,15 +30,15 @@ def _strays(mask: Value, kept: int) -> Value:
     own = places.shape[0].arange()
     is_voxel = own.at_most(1)
 
-    def spread(pieces: Value) -> Value:
-        grid = pieces.astype(np.float32)[numbers].expand(0, 1)
+    def spread(_: Value, before: Value) -> list[Value]:
+        grid = before.astype(np.float32)[numbers].expand(0, 1)
         highest = grid.op("MaxPool", kernel_shape=[3] * 3, pads=[1] * 6).reshape([-1])
         pieces = highest[places].astype(np.int64) * is_voxel
         for _ in range(4):  # a number's own voxel may know a higher one, which saves most rounds
             pieces = pieces[pieces]
-        return pieces
+        return [(pieces - before).max() > 0, pieces]
 
-    pieces = mask.graph.until_settled(spread, own)
+    (pieces,) = mask.graph.loop(spread, own)
     sizes = (own * 0).op("ScatterElements", pieces, is_voxel, reduction="add").astype(np.float64)
     largest = sizes.op("Concat", np.zeros(kept), axis=0).largest([kept])
     too_small = sizes[pieces] < largest[-1].at_most(ALWAYS_KEPT * largest[0])

@@ -122,8 +122,8 @@ class Graph:
 
     def nodes_of(self, name: str, inputs: Sequence[Value], *types: Type, **attributes: Any) -> list:
         outputs = [self.fresh(dtype) for dtype in types]
-        names = ([each.name for each in values] for values in (inputs, outputs))
-        self._nodes.append(helper.make_node(name, *names, **attributes))
+        taken, made = ([each.name for each in values] for values in (inputs, outputs))
+        self._nodes.append(helper.make_node(name, taken, made, **attributes))
         return outputs
 
     def choose(self, condition: Value, change: Callable[[Value], Value], value: Value) -> Value:
@@ -131,17 +131,14 @@ class Graph:
         yes, no = self._body([], lambda: [change(value)]), self._body([], lambda: [value])
         return self.node("If", [condition], value.dtype, then_branch=yes, else_branch=no)
 
-    def until_settled(self, raise_: Callable[[Value], Value], first: Value) -> Value:
-        """Apply `raise_`, which lowers no element, until nothing changes."""
-        number, going, before = (self.fresh(each) for each in (np.int64, np.bool_, first.dtype))
-
-        def once() -> list[Value]:
-            after = raise_(before)
-            return [(after - before).max() > 0, after]
-
-        body = self._body([declared(number, ()), declared(going, ()), declared(before)], once)
-        inputs = [Value(self, "", np.int64), self.constant(True, np.bool_), first]
-        return self.node("Loop", inputs, first.dtype, body=body)
+    def loop(self, once: Callable[..., list[Value]], *state: Value) -> list[Value]:
+        """The last state. `once(round, *state)` gives whether to go on, then the next state."""
+        types = [each.dtype for each in state]
+        number, going, *before = map(self.fresh, (np.int64, np.bool_, *types))
+        taken = [declared(number, ()), declared(going, ()), *map(declared, before)]
+        body = self._body(taken, lambda: once(number, *before))
+        inputs = [Value(self, "", np.int64), self.constant(True, np.bool_), *state]
+        return self.nodes_of("Loop", inputs, *types, body=body)
 
     def call(self, network: onnx.GraphProto, given: Value) -> Value:
         """Copy in a graph of one input and one output. Its weights are stored only once."""

@@ -176,12 +176,13 @@ class Window:
         """The likeliest class of each voxel, one structure at a time to spare memory."""
         across, down, along = (axis.back() for axis in self.axes)
         background = probabilities.take(0, 1)
-        best, classes = background.like(0), background.like(0, np.uint8)
-        for n in range(1, self._plan.classes):
-            lead = (
-                down
-                @ _across(across, probabilities.take(n, 1) - background)
-                @ along.transpose(1, 0)
-            )
-            classes, best = (lead > best).where(classes.like(n), classes), best.at_least(lead)
-        return classes
+
+        def compete(number: Value, best: Value, classes: Value) -> list[Value]:
+            n = number + 1
+            lead = _across(across, probabilities.take(n, 1) - background)
+            lead = down @ lead @ along.transpose(1, 0)
+            classes = (lead > best).where(n.astype(np.uint8), classes)
+            return [n < self._plan.classes - 1, best.at_least(lead), classes]
+
+        nothing = np.zeros((1, 1, 1))
+        return across.graph.loop(compete, across.like(nothing), across.like(nothing, np.uint8))[1]
