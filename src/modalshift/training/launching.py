@@ -110,9 +110,9 @@ class _OneMachine(environments.LightningEnvironment):
 def join_locally(kind: str, rank: int, size: int, meeting: Path) -> Iterator[Team]:
     """Meet through the file `meeting` and talk over loopback, so no port opens to the network."""
     threads = torch.get_num_threads()
-    loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), "")
     unset = [name for name in _INTERFACE_VARIABLES if loopback and name not in os.environ]
-    os.environ.update({name: loopback[0] for name in unset})
+    os.environ.update(dict.fromkeys(unset, loopback))
     torch.set_num_threads(max(1, threads // size))
     try:
         distributed.init_process_group(
