@@ -30,7 +30,7 @@ def _strays(mask: Value, kept: int) -> Value:
     own = places.shape[0].arange()
     is_voxel = own.at_most(1)
 
-    def spread(_: Value, before: Value) -> list[Value]:
+    def spread(_round: Value, before: Value) -> list[Value]:
         grid = before.astype(np.float32)[numbers].expand(0, 1)
         highest = grid.op("MaxPool", kernel_shape=[3] * 3, pads=[1] * 6).reshape([-1])
         pieces = highest[places].astype(np.int64) * is_voxel
