@@ -4,10 +4,15 @@ Each command is a function of the same name. Names load on first use, so that im
 the package costs nothing and prediction never imports torch.
 """
 
+import os
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+# Read when torch loads. Its idle threads otherwise spin for so long that training becomes
+# several times slower whenever another program wants a core.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 _HOMES = {
     "DataError": "core.errors",

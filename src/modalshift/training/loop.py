@@ -16,7 +16,7 @@ from modalshift.methods.base import Settings
 from modalshift.methods.registry import METHODS
 from modalshift.preparation.store import Store
 from modalshift.training.budget import Budget
-from modalshift.training.devices import without_denormals
+from modalshift.training.devices import keep_freed_memory, without_denormals
 from modalshift.training.history import History
 from modalshift.training.interruption import stop_requests
 from modalshift.training.team import Team
@@ -29,6 +29,7 @@ def make_trainer(
     method: str, settings: Settings, store: Store, seed: int, where: torch.device | Team
 ) -> Trainer:
     """A fresh trainer whose first weights depend on `seed` alone."""
+    keep_freed_memory()
     team = where if isinstance(where, Team) else Team.alone(where)
     recipe = {
         "method": method,
