@@ -5,13 +5,14 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 CPU_TORCH := $(shell grep '^torch==' requirements.lock)+cpu
 CPU_INDEX := https://download.pytorch.org/whl/cpu
 
-.PHONY: help install demo test lint check-wheel lock
+.PHONY: help install demo test lint docs check-wheel lock
 
 help:
 	@echo "make install      install modalshift as $(BIN)/modalshift"
 	@echo "make demo         train, predict and score on phantoms, in demo/"
 	@echo "make test         run the tests"
 	@echo "make lint         check style, types and layers"
+	@echo "make docs         build the manual, in site/"
 	@echo "make check-wheel  build a wheel, install it elsewhere and run its demo"
 	@echo "make lock         record the versions in .venv as requirements.lock"
 
@@ -28,6 +29,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 check-wheel: .venv/installed-dev
 	.ci/check-wheel $(BIN)/python

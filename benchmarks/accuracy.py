@@ -33,9 +33,9 @@ def main() -> None:
         for domain in runs[0]["domains"]:
             dice = [run["domains"][domain]["dice"] for run in runs]
             seeds = ", ".join(f"{each:.1f}" for each in dice)
-            worst = (max(run[key] for run in runs) for key in ("seconds", "peak_mb"))
+            worst = (max(run[key] for run in runs) for key in ("seconds_to_model", "peak_mb"))
             rows.append([task, domain, minutes, f"{fmean(dice):.1f}", seeds, *worst])
-    header = ["Study", "Target", "Minutes", "Dice", "By seed", "Seconds with report", "Peak MB"]
+    header = ["Study", "Target", "Minutes", "Dice", "By seed", "Seconds to model", "Peak MB"]
     print(harness.table(header, rows))
 
 

@@ -77,8 +77,9 @@ def train_and_score(study: Path, run: Path, *options: object, tuning: bool = Fal
         }
         for name, result in score(run, study, tuning=tuning).items()
     }
-    steps = sum(Run(run).record.steps_taken)
-    return {**json.loads(cost_file.read_text()), "steps": steps, "domains": domains}
+    trained = Run(run).record
+    taken = {"seconds_to_model": trained.seconds, "steps": sum(trained.steps_taken)}
+    return {**json.loads(cost_file.read_text()), **taken, "domains": domains}
 
 
 def record(name: str, figures: object) -> None:

@@ -18,7 +18,8 @@ def train(
         Option(
             metavar="NAME",
             help="self-training (the default): random contrasts, then the model's own masks of "
-            "the targets. augment: random contrasts only. source-only: no adaptation.",
+            "the targets. augment: random contrasts only. source-only: no adaptation. "
+            "From papers: varda, disentangler (which can also translate), cyclegan, synseg.",
         ),
     ] = None,
     preset: Annotated[

@@ -1,0 +1,32 @@
+site_name: modalshift
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Tutorial: index.md
+  - How to:
+      - from-pacs.md
+      - report.md
+      - correcting.md
+      - choosing-a-method.md
+      - datasets.md
+      - clusters.md
+      - export.md
+  - Reference:
+      - commands.md
+      - study-file.md
+      - formats.md
+      - dicom.md
+      - runs.md
+      - scoring.md
+      - quality.md
+  - Methods:
+      - self-training.md
+      - varda.md
+      - disentangler.md
+  - results.md
+  - architecture.md
