@@ -2,11 +2,13 @@
 
 import logging
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from modalshift.core.errors import DataError, UsageError, suggestion
 from modalshift.core.structures import Structures
@@ -24,6 +26,7 @@ from modalshift.preparation.window import Window, with_neighbours
 log = logging.getLogger(__name__)
 
 _SLICES_AT_ONCE = 8
+_thread_pools = cache(ThreadpoolController)
 
 
 def load(run: str | os.PathLike[str]) -> "Model":
@@ -93,7 +96,9 @@ class Model:
         """
         chosen = self.domain_for(domain)
         modality, misfits = examine(volume, chosen.modality)
-        frames = [self._segment(frame, modality, chosen) for frame in volume.frames()]
+        # The products are small, and BLAS's threads would spin on the cores that the network needs.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            frames = [self._segment(frame, modality, chosen) for frame in volume.frames()]
         return Assessment.of(volume, frames, misfits, self.structures)
 
     def locate(self, volume: Volume, modality: str, stages: tuple[Stage, ...]) -> Box | None:
