@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 # Read when torch loads. Its idle threads otherwise spin for so long that training becomes
 # several times slower whenever another program wants a core.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+os.environ.setdefault("GOMP_SPINCOUNT", "30000")
 
 _HOMES = {
     "DataError": "core.errors",
