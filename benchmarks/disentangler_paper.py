@@ -6,11 +6,9 @@ A run that several experiments share is trained once, and a stopped command goes
 Pictures show patients, so they stay in the runs' folders.
 """
 
-import argparse
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -53,19 +51,7 @@ FIG_3 = {"t1": 14.00, "t2": 5.05}
 TWO_STEP_RISE = {"no-structure-discriminator": "+19%", "no-mode-seeking": "+27%"}
 
 
-@dataclass(frozen=True)
-class Bench:
-    options: argparse.Namespace
-
-    @property
-    def study(self) -> Path:
-        return self.options.data / self.options.task / "study.toml"
-
-    @property
-    def budget(self) -> tuple[float, str]:
-        minutes = self.options.minutes
-        return (minutes, "minutes") if minutes else (self.options.steps, "steps")
-
+class Bench(harness.Experiment):
     def run(
         self,
         method: str = "disentangler",

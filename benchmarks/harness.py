@@ -29,6 +29,22 @@ def parser(description: str) -> argparse.ArgumentParser:
 
 
 @dataclass(frozen=True)
+class Experiment:
+    """Parsed options that name a task, and a budget in `--minutes` or else `--steps`."""
+
+    options: argparse.Namespace
+
+    @property
+    def study(self) -> Path:
+        return self.options.data / self.options.task / "study.toml"
+
+    @property
+    def budget(self) -> tuple[float, str]:
+        minutes = self.options.minutes
+        return (minutes, "minutes") if minutes else (self.options.steps, "steps")
+
+
+@dataclass(frozen=True)
 class Cost:
     seconds: float
     peak_mb: float

@@ -10,7 +10,6 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -29,19 +28,7 @@ OWN_TERMS = {"randomise": False, "pseudo_labels": False}
 Outcome = tuple[object, str]  # the figures, and Markdown
 
 
-@dataclass(frozen=True)
-class Bench:
-    options: argparse.Namespace
-
-    @property
-    def study(self) -> Path:
-        return self.options.data / self.options.task / "study.toml"
-
-    @property
-    def budget(self) -> tuple[float, str]:
-        minutes = self.options.minutes
-        return (minutes, "minutes") if minutes else (self.options.steps, "steps")
-
+class Bench(harness.Experiment):
     def run(
         self,
         preset: str | None = None,

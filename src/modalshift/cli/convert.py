@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modalshift.cli.scan import SeriesOption
+from modalshift.cli.options import SeriesOption, UnevenSlicesOption
 
 
 def convert(
@@ -22,13 +22,7 @@ def convert(
         ),
     ] = None,
     series: SeriesOption = None,
-    uneven_slices: Annotated[
-        str,
-        typer.Option(
-            metavar="refuse|resample",
-            help="What to do with a DICOM series that has gaps or uneven steps.",
-        ),
-    ] = "refuse",
+    uneven_slices: UnevenSlicesOption = "refuse",
 ) -> None:
     """Write each volume or label set as NIfTI.
 

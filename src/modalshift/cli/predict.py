@@ -5,10 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
+
 
 def predict(
     run: Annotated[Path, Argument(help="The folder that train wrote, or its model folder.")],
-    inputs: Annotated[list[Path], Argument(help="Files, folders of files, or DICOM folders.")],
+    inputs: InputsArgument,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where masks go.")],
     domain: Annotated[
         str | None,
@@ -18,13 +20,8 @@ def predict(
         str | None,
         Option(metavar="NAME", help="nifti (the default), nrrd; for DICOM input, seg or rtstruct."),
     ] = None,
-    series: Annotated[
-        str | None,
-        Option(metavar="FILTER", help="Which series of an export, such as description=t2."),
-    ] = None,
-    resample_uneven: Annotated[
-        bool, Option("--resample-uneven", help="Accept a DICOM series that has gaps.")
-    ] = False,
+    series: SeriesOption = None,
+    uneven_slices: UnevenSlicesOption = "refuse",
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace masks from another model; never edited ones.")
     ] = False,
@@ -53,7 +50,7 @@ def predict(
         domain=domain,
         format=format,
         series=series,
-        uneven_slices="resample" if resample_uneven else "refuse",
+        uneven_slices=uneven_slices,
         overwrite=overwrite,
         part=part,
     )

@@ -7,16 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-_SKIPPED_SHOWN = 10
+from modalshift.cli.options import SeriesOption
 
-SeriesOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="FILTER",
-        help="Only scans whose header fits, as in 'modality=MR,description=t2'. The keys are "
-        "modality, description, image_type, orientation, echo_time and number.",
-    ),
-]
+_SKIPPED_SHOWN = 10
 
 
 def scan(

@@ -5,10 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
+
 
 def translate(
     run: Annotated[Path, Argument(help="A run of disentangler, cyclegan or synseg, or its model.")],
-    inputs: Annotated[list[Path], Argument(help="Files, folders of files, or DICOM folders.")],
+    inputs: InputsArgument,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where images go.")],
     source: Annotated[str, Option("--from", metavar="DOMAIN", help="The domain of the scans.")],
     target: Annotated[str, Option("--to", metavar="DOMAIN", help="What they should look like.")],
@@ -18,13 +20,8 @@ def translate(
     style_of: Annotated[
         Path | None, Option(metavar="IMAGE", help="Take the style of this scan of the --to domain.")
     ] = None,
-    series: Annotated[
-        str | None,
-        Option(metavar="FILTER", help="Which series of an export, such as description=t2."),
-    ] = None,
-    resample_uneven: Annotated[
-        bool, Option("--resample-uneven", help="Accept a DICOM series that has gaps.")
-    ] = False,
+    series: SeriesOption = None,
+    uneven_slices: UnevenSlicesOption = "refuse",
 ) -> None:
     """Make scans of one domain look like those of another, on their own grid.
 
@@ -47,7 +44,7 @@ def translate(
         styles=styles,
         style_of=style_of,
         series=series,
-        uneven_slices="resample" if resample_uneven else "refuse",
+        uneven_slices=uneven_slices,
     )
     failed = f", {len(result.failures)} failed" if result.failures else ""
     print(f"{len(result.images)} cases done{failed}. Synthetic images: {result.folder}")

@@ -76,7 +76,7 @@ class Page:
         if domain and domain.series:
             words += ["--series", str(domain.series)]
         if domain and domain.uneven_slices == "resample":
-            words += ["--resample-uneven"]
+            words += ["--uneven-slices", "resample"]
         return shlex.join(["modalshift", "predict", *map(str, words), "-o", f"masks/{name}"])
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from modalshift import __version__
 from modalshift.core.errors import DataError
@@ -147,7 +148,8 @@ def read_samples(domain: Domain, case: Case) -> list[Sample]:
 def _in_order(work: Callable[..., T], jobs: Iterable[tuple]) -> Iterator[Future[T]]:
     """Unlike `Executor.map`, runs only a little ahead, so results never pile up in memory."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
+    # The cases already fill the cores, so threads inside BLAS would only fight them.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[T]] = deque()
         for job in jobs:
             ahead.append(pool.submit(work, *job))

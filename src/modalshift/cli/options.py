@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+InputsArgument = Annotated[list[Path], Argument(help="Files, folders of files, or DICOM folders.")]
+SeriesOption = Annotated[
+    str | None,
+    Option(
+        metavar="FILTER",
+        help="Only scans whose header fits, as in 'modality=MR,description=t2'. The keys are "
+        "modality, description, image_type, orientation, echo_time and number.",
+    ),
+]
+UnevenSlicesOption = Annotated[
+    Literal["refuse", "resample"],
+    Option(
+        case_sensitive=False, help="What to do with a DICOM series that has gaps or uneven steps."
+    ),
+]
