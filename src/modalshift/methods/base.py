@@ -25,7 +25,7 @@ class Optimiser(Record):
     kind: Literal["muon", "adamw"] = "muon"
     rate: PositiveFloat = 5e-3
     betas: tuple[float, float] = (0.9, 0.99)
-    weight_decay: float = Field(0.03, ge=0)
+    weight_decay: float = Field(default=0.03, ge=0)
 
 
 class Settings(Record):
@@ -42,10 +42,10 @@ class Settings(Record):
 
     randomise: bool = True
     pseudo_labels: bool = True
-    pseudo_start: float = Field(0.35, ge=0, lt=1)
-    pseudo_rounds: int = Field(5, ge=1)
-    pseudo_share: float = Field(0.5, gt=0, lt=1)
-    batch: int = Field(8, ge=2)
+    pseudo_start: float = Field(default=0.35, ge=0, lt=1)
+    pseudo_rounds: int = Field(default=5, ge=1)
+    pseudo_share: float = Field(default=0.5, gt=0, lt=1)
+    batch: int = Field(default=8, ge=2)
     optimiser: Optimiser = Optimiser()
     warp: Warp = Warp()
     appearance: Appearance = Appearance()

@@ -79,7 +79,7 @@ def body_box(slices: NDArray[Any], spacing: NDArray[np.float64], modality: str) 
 
 def box_around(mask: NDArray[Any], spacing: NDArray[np.float64]) -> Box | None:
     """The in-plane bounds of whatever is not zero in (slices, rows, columns)."""
-    footprint = mask.any(axis=0)
+    footprint = np.asarray(mask.any(axis=0))
     if not footprint.any():
         return None
     rows, columns = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from modalshift.core.geometry import Geometry
 from modalshift.core.labels import Labels
@@ -57,7 +57,7 @@ def _rows_sum_to_one(weights: NDArray[np.float64]) -> Floats:
     return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
 
 
-def _span(used: NDArray[np.bool_]) -> slice:
+def _span(used: ArrayLike) -> slice:
     places = np.flatnonzero(used)
     return slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
 

@@ -70,10 +70,9 @@ class Pool:
     def labelled(cls, store: Store) -> "Pool":
         """The sources, and the targets' corrected cases."""
         scans = [scan for scan in store.scans if scan.first_label is not None]
-        labels, known, occupied = (
-            [part[scan.label_slices] for scan in scans]
-            for part in (store.labels, store.known, store.occupied.any(axis=1))
-        )
+        labels = [store.labels[scan.label_slices] for scan in scans]
+        known = [store.known[scan.label_slices] for scan in scans]
+        occupied = [store.occupied[scan.label_slices].max(axis=1) for scan in scans]
         return cls(store, scans, labels, known, occupied)
 
     @classmethod

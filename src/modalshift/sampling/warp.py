@@ -24,11 +24,11 @@ class Warp(Record):
         bend: The deviation of a smooth displacement, as a share of the patch's side.
     """
 
-    degrees: float = Field(12, ge=0)
-    zoom: float = Field(0.2, ge=0)
-    stretch: float = Field(0.1, ge=0)
-    shift: float = Field(0.05, ge=0)
-    bend: float = Field(0.015, ge=0)
+    degrees: float = Field(default=12, ge=0)
+    zoom: float = Field(default=0.2, ge=0)
+    stretch: float = Field(default=0.1, ge=0)
+    shift: float = Field(default=0.05, ge=0)
+    bend: float = Field(default=0.015, ge=0)
 
 
 def warp(batch: Batch, draw: Draw, limits: Warp, plan: Plan) -> Batch:

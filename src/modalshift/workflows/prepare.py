@@ -94,10 +94,9 @@ class StudyData:
         store = Store.reopen(folder, key) or Store.write(
             folder, key, plan, self._map(lambda samples: [*map(prepare, samples)], self.cases)
         )
-        structures = zip(self.study.structures, store.occupied.any(axis=0), strict=True)
-        if absent := [
-            f"'{each.name}' (value {each.value})" for each, seen in structures if not seen
-        ]:
+        members = self.study.structures.members
+        if unseen := [members[n] for n in np.flatnonzero(~store.occupied.any(axis=0))]:
+            absent = [f"'{each.name}' (value {each.value})" for each in unseen]
             raise DataError(
                 f"no label holds {', '.join(absent)}. Correct [structures] in {self.study.path}; "
                 "modalshift check lists what the labels hold"
