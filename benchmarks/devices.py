@@ -35,7 +35,7 @@ def plan_with_side(run: Path, side: int, path: Path) -> Path:
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--task", default="cardiac")
-    parser.add_argument("--minutes", default="0.5")
+    parser.add_argument("--minutes", default="1")
     options = parser.parse_args()
     study, work = options.data / options.task / "study.toml", options.work / options.device
     common = ("--device", options.device, "--minutes", options.minutes, "--no-report")
