@@ -11,6 +11,8 @@ from modalshift.core.files import write_text
 from modalshift.core.plan import Plan
 from modalshift.core.records import Record, explain
 
+DEFAULT_MINUTES = 10.0
+
 
 class Request(Record):
     """All that decides a run's result, apart from its data. One of `minutes` and `steps` is set.

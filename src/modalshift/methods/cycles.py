@@ -10,12 +10,13 @@ from modalshift.core.errors import UsageError
 from modalshift.losses.adversarial import critic_loss, fooling_loss
 from modalshift.losses.translation import absolute_error
 from modalshift.methods.base import Step, Terms
-from modalshift.methods.translating.base import Translating, middle, whole_shares
+from modalshift.methods.translating.base import Translating, whole_shares
 from modalshift.methods.translating.settings import TranslatingSettings
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
 from modalshift.networks.translators import Cycles
 from modalshift.preparation.store import Store
+from modalshift.sampling.batch import middle
 
 
 class CycleSettings(TranslatingSettings):

@@ -38,6 +38,11 @@ class Batch:
         return cls(*(torch.cat([getattr(b, f.name) for b in batches]) for f in fields(cls)))
 
 
+def middle(images: Tensor) -> Tensor:
+    """The slices themselves, without their neighbours: (samples, 1, rows, columns)."""
+    return images.narrow(1, images.shape[1] // 2, 1)
+
+
 class Pool:
     """Some scans of the store to draw slices from. Domains weigh alike, and so do their scans.
 

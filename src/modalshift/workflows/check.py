@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from modalshift.core.errors import DataError
 from modalshift.core.plan import Plan
+from modalshift.core.run import DEFAULT_MINUTES
 from modalshift.core.study import Study, load_study
 from modalshift.io.names import safe_name, some
 from modalshift.preparation.planner import make_plans
@@ -24,7 +25,6 @@ from modalshift.workflows.prepare import StudyData
 
 log = logging.getLogger(__name__)
 
-_MINUTES = 10  # the budget that the pictures' pixel size is planned for
 _OTHER_SIZE = 3  # times the source's volume, or a third of it
 
 
@@ -87,7 +87,7 @@ def _first_plan(study: Study, domains: list[Inspection], problems: list[Problem]
         samples = StudyData(study).examples()
     with _collecting_warnings("plan", problems):
         try:
-            return make_plans(samples, study.structures, _MINUTES)[0]
+            return make_plans(samples, study.structures, DEFAULT_MINUTES)[0]
         except DataError as error:
             problems.append(Problem("plan", str(error), is_error=True))
             return None

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from modalshift.core.errors import DataError, UsageError
 from modalshift.core.files import write_text
 from modalshift.core.records import Record
-from modalshift.core.run import Run
+from modalshift.core.run import DEFAULT_MINUTES, Run
 from modalshift.core.study import load_study
 from modalshift.inference.model import Model
 from modalshift.methods.registry import settings_for
@@ -27,7 +27,7 @@ from modalshift.training.devices import choose_device
 from modalshift.workflows.judging import Entrant, juries
 from modalshift.workflows.report import report
 from modalshift.workflows.reviewing import saved_reviews
-from modalshift.workflows.train import DEFAULT_MINUTES, check_budget, train
+from modalshift.workflows.train import check_budget, train
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from modalshift.core.errors import DataError, UsageError
 from modalshift.core.files import write_text
-from modalshift.core.run import Plans, Request, Run, RunRecord
+from modalshift.core.run import DEFAULT_MINUTES, Plans, Request, Run, RunRecord
 from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
 from modalshift.training.devices import choose_device
@@ -29,7 +29,6 @@ from modalshift.workflows.stages import Stages
 log = logging.getLogger(__name__)
 
 DEFAULT_METHOD = "self-training"
-DEFAULT_MINUTES = 10.0
 _STEPS_PER_MINUTE = 600  # on two cores; sizes the plan for --steps, which may read no clock
 _CUDA_WORTH = 20  # how many minutes of two cores a minute of a GPU is planned as
 _LOCK = ".lock"

@@ -13,13 +13,13 @@ from modalshift.methods.base import Step, Terms
 from modalshift.methods.disentangler.anatomy import likeness, regions
 from modalshift.methods.disentangler.first_curves import first_curves
 from modalshift.methods.disentangler.settings import PRESETS, DisentanglerSettings
-from modalshift.methods.translating.base import Translating, middle, pick, segmented, whole_shares
+from modalshift.methods.translating.base import Translating, pick, segmented, whole_shares
 from modalshift.networks.curves import IntensityCurves
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
 from modalshift.networks.translators import Disentangler, Encoded
 from modalshift.preparation.store import Store
-from modalshift.sampling.batch import Batch
+from modalshift.sampling.batch import Batch, middle
 from modalshift.sampling.draw import Draw
 
 _DRIFT = 2  # holds a curve near its first fit, which saw whole domains and not two slices

@@ -18,18 +18,13 @@ from modalshift.methods.translating.settings import TranslatingSettings
 from modalshift.networks.translation import Translator
 from modalshift.networks.unet import UNet
 from modalshift.preparation.store import Store
-from modalshift.sampling.batch import Batch, Pool
+from modalshift.sampling.batch import Batch, Pool, middle
 from modalshift.sampling.draw import Draw
 from modalshift.sampling.warp import warp
 
 _REFILL = 4  # slices that a bank gains at a time
 _INSPECTED = 8  # slices that the translator is judged on
 _PREVIEW_STYLES = 3
-
-
-def middle(images: Tensor) -> Tensor:
-    """The slice itself, without its neighbours."""
-    return images.narrow(1, images.shape[1] // 2, 1)
 
 
 def halves(progress: float) -> float:
