@@ -190,6 +190,36 @@ def test_a_test_case_whose_labels_were_trained_on_is_found_under_any_name(
     assert overlaps(load_study(study), second)["t2"].trained_on == ("t2_04",)
 
 
+def test_evaluate_leaves_out_a_corrected_test_case(cli, trained_run, study, tmp_path):
+    folder, truth = study.parent, study.parent / "truth/t2"
+    masks = shutil.copytree(truth, tmp_path / "masks")
+
+    def scored(**options):
+        return {row.case for row in modalshift.evaluate(masks, truth, study=study, **options).rows}
+
+    everyone = scored()
+    shutil.copy(folder / "t2/test/t2_04.nii.gz", folder / "t2/images/copy.nii.gz")
+    shutil.copy(truth / "t2_04.nii.gz", folder / "fixes/copy.nii.gz")
+    assert everyone - scored() == {"t2_04"}
+    assert "labels were trained on: t2_04" in cli("evaluate", masks, truth, "--study", study)[1]
+    with pytest.raises(DataError, match="no case is left"):
+        modalshift.evaluate(masks / "t2_04.nii.gz", truth / "t2_04.nii.gz", study=study)
+
+    run = modalshift.train(study, tmp_path / "run", start_from=trained_run, steps=1, report=False)
+    (folder / "fixes/copy.nii.gz").unlink()
+    assert scored() == everyone
+    assert everyone - scored(run=run) == {"t2_04"}
+
+
+def test_evaluate_says_when_the_truth_is_training_data_or_overlap_is_unknown(study):
+    labels, truth = study.parent / "ct/labels", study.parent / "truth/t2"
+    assert "trains on" in modalshift.evaluate(labels, labels, study=study).notes[0]
+    shutil.rmtree(study.parent / "ct/images")
+    result = modalshift.evaluate(truth, truth, study=study)
+    assert result.mean_dice == 1
+    assert "not checked" in result.notes[0]
+
+
 def test_another_scan_of_a_corrected_patient_is_scored_with_a_note(study):
     folder = study.parent
     shutil.copy(folder / "t2/images/t2_01.nii.gz", folder / "t2/images/t2_04_frame12.nii.gz")

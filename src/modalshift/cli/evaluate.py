@@ -18,12 +18,16 @@ def evaluate(
     images: Annotated[
         Path | None, Option(help="The DICOM scans that SEG or RTSTRUCT files were drawn on.")
     ] = None,
+    run: Annotated[
+        Path | None, Option(help="Also leave out the corrected cases that this run learnt from.")
+    ] = None,
 ) -> None:
     """Score masks against true labels: Dice, ASSD and HD95.
 
     Scores are in 3D and millimetres. Either side may be label maps, .seg.nrrd, folders of
     masks, DICOM SEG or RTSTRUCT. Without --study, each label value or region name is a
     structure. A truth with no prediction counts as missed, and the exit status is then 1.
+    With --study, a test case whose labels are trained on is named and not scored.
 
     \b
       modalshift evaluate masks truth --study study.toml --csv scores.csv
@@ -32,7 +36,14 @@ def evaluate(
     from modalshift.workflows.evaluate import evaluate
 
     result = evaluate(
-        predictions, truth, study=study, csv=csv, per_slice=per_slice, domain=domain, images=images
+        predictions,
+        truth,
+        study=study,
+        csv=csv,
+        per_slice=per_slice,
+        domain=domain,
+        images=images,
+        run=run,
     )
     print(score_table(result))
     if result.problems:

@@ -37,11 +37,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`problems` has a sentence for each case that lacks a prediction or could not be read."""
+    """Scores, with sentences to print beside them.
+
+    Attributes:
+        problems: One for each case that lacks a prediction or could not be read.
+        notes: What the cases share with a study's training data.
+    """
 
     structures: Sequence[str]
     rows: Sequence[Row]
     problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     @cached_property
     def summaries(self) -> dict[str, Summary]:

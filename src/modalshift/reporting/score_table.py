@@ -30,7 +30,7 @@ def score_table(evaluation: Evaluation) -> str:
     text.append(f"\nmean Dice {_spread(Spread(evaluation.mean_dice, float('nan')), 4)}")
     if any(isinf(each.assd_mm.mean) for each in evaluation.summaries.values()):
         text.append(f"A miss or a false alarm is infinitely far. In brackets: the other {unit}.")
-    return "\n".join(text)
+    return "\n".join([*text, *evaluation.notes])
 
 
 def _distance(whole: Spread, found: Spread) -> str:

@@ -1,7 +1,7 @@
 """`evaluate`: how well masks match the truth."""
 
 import logging
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from modalshift.io.label_sets import LabelSet, find_label_sets
 from modalshift.io.names import frame_name
 from modalshift.metrics.evaluation import Evaluation, Row, score_case
 from modalshift.metrics.matching import better_matches, confusion
+from modalshift.workflows.overlap import overlaps
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,13 @@ def evaluate(
     per_slice: bool = False,
     domain: str | None = None,
     images: str | Path | None = None,
+    run: str | Path | None = None,
 ) -> Evaluation:
     """Score masks with Dice, ASSD and HD95, in 3D and millimetres.
 
     A truth whose prediction is absent or unusable counts as a miss of every structure, and is
-    listed in the result's `problems`. A prediction without a truth is left out.
+    listed in the result's `problems`. A prediction without a truth is left out, and so is a case
+    of the study's tests whose labels are trained on; `notes` names those.
 
     Args:
         predictions, truth: A file or a folder each, in any label format.
@@ -44,6 +47,7 @@ def evaluate(
         per_slice: Score each slice in 2D.
         domain: Whose label values the truth has. By default, the domain that names its folder.
         images: The scans, which an RTSTRUCT needs unless the other side has a grid.
+        run: Also leave out the corrected cases that this run, or one before it, learnt from.
 
     Example:
         >>> evaluate("masks", "truth", study="study.toml").mean_dice  # doctest: +SKIP
@@ -52,6 +56,8 @@ def evaluate(
     table = _free_for_table(Path(csv).expanduser()) if csv else None
     if domain and not study:
         raise UsageError("--domain names a domain of a study, so it needs --study")
+    if run and not study:
+        raise UsageError("--run is checked against a study's tests, so it needs --study")
     loaded = load_study(study) if study else None
     reading = _domain_of(truth, loaded, domain) if loaded else None
     named = loaded.structures if loaded else None
@@ -62,10 +68,15 @@ def evaluate(
     )
     structures = named or structures_in([each for pair in pairs for each in pair[::-1] if each])
 
+    trained_on, notes = _shared_with_training(truth, loaded, run) if loaded else (set(), [])
+    pairs = [pair for pair in pairs if pair[1].files[0].resolve() not in trained_on]
+    if not pairs:
+        raise DataError(" ".join(["no case is left to score.", *notes]))
+
     scorer = _Scorer(structures, reading, per_slice)
     rows = [row for pair in pairs for row in scorer.score(pair)]
     scorer.report()
-    result = Evaluation(structures.names, rows, scorer.problems)
+    result = Evaluation(structures.names, rows, scorer.problems, notes)
     if not any(summary.scored for summary in result.summaries.values()) and not result.problems:
         raise DataError("nothing can be scored: no mask holds any of the structures")
     if table:
@@ -80,6 +91,28 @@ def _labels_in(path: Path, structures: Structures | None, *, other: Path) -> lis
     if path.resolve() in other.parents:
         return [each for each in found if not each.files[0].resolve().is_relative_to(other)]
     return found
+
+
+def _shared_with_training(
+    truth: Path, study: Study, run: str | Path | None
+) -> tuple[set[Path], list[str]]:
+    """The files of `truth` that must not be scored, and what to say beside the scores."""
+    if taught := [name for name, each in study.domains.items() if _holds(each, truth)]:
+        return set(), [f"These are the labels of '{taught[0]}', which the study trains on."]
+    tests = {name: each for name, each in study.tests.items() if _holds(each, truth)}
+    try:
+        found = overlaps(replace(study, tests=tests), run).values()
+    except DataError as error:
+        if run:
+            raise
+        return set(), [f"Overlap with training was not checked: {error}"]
+    files = {file for each in found for file in each.unfair_files}
+    return files, [note for each in found for note in each.notes]
+
+
+def _holds(domain: Domain, truth: Path) -> bool:
+    folder = domain.labels or domain.corrections
+    return folder is not None and truth.resolve().is_relative_to(folder.resolve())
 
 
 def _cell(row: Row, column: str) -> object:
@@ -106,8 +139,7 @@ def _domain_of(truth: Path, study: Study, name: str | None) -> Domain | None:
                 return domain
         raise UsageError(f"the study has no domain '{name}'. {suggestion(name, study.domains)}")
     for domain in (*study.tests.values(), *study.domains.values()):
-        folder = domain.labels or domain.corrections
-        if folder and truth.resolve().is_relative_to(folder.resolve()):
+        if _holds(domain, truth):
             return domain
     targets = [study.domains[each] for each in study.targets]
     if any(each.values != targets[0].values for each in targets):

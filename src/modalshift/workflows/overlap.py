@@ -20,11 +20,13 @@ class Overlap:
         trained_on: Their labels or corrections were trained on, so they must not be scored.
         same_patient: Another scan of the patient was trained on with labels.
         seen_unlabelled: The scan, or another of the patient, was trained on without labels.
+        unfair_files: The label files of the cases in `trained_on`.
     """
 
     trained_on: tuple[str, ...]
     same_patient: tuple[str, ...]
     seen_unlabelled: tuple[str, ...]
+    unfair_files: frozenset[Path]
 
     @property
     def notes(self) -> list[str]:
@@ -62,13 +64,15 @@ def overlaps(study: Study, run: str | os.PathLike[str] | None = None) -> dict[st
 
 
 def _overlap(domain: str, cases: Sequence[Case], taught: set[str], seen: set[str]) -> Overlap:
-    lists: tuple[list[str], ...] = [], [], []
+    lists: tuple[list[Case], ...] = [], [], []
     for case in (each for each in cases if each.labelled):
         keys, patient = _keys(case), _patient(domain, case)
         fits = [bool(keys & taught), patient in taught, bool({*keys, patient} & seen)]
         if any(fits):
-            lists[fits.index(True)].append(case.name)
-    return Overlap(*map(tuple, lists))
+            lists[fits.index(True)].append(case)
+    trained_on, same_patient, unlabelled = (tuple(case.name for case in each) for each in lists)
+    files = (file.resolve() for case in lists[0] if case.labels for file in case.labels.files)
+    return Overlap(trained_on, same_patient, unlabelled, frozenset(files))
 
 
 def _size(case: Case) -> tuple[int, ...]:
