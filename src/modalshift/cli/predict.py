@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from modalshift.cli.importing import lasting
 from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
 
 
@@ -41,7 +42,8 @@ def predict(
       modalshift predict run scans/ -o masks
       modalshift predict run pacs-export/ -o contours --format rtstruct
     """
-    from modalshift.workflows.predict import predict
+    with lasting():
+        from modalshift.workflows.predict import predict
 
     result = predict(
         run,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from modalshift.cli.importing import lasting
 from modalshift.core.errors import UsageError
 
 
@@ -76,9 +77,10 @@ def train(
     """
     started = time.monotonic()
     settings = dict(map(parse_change, changes or ()))
-    from modalshift.training.launching import is_first_process
-    from modalshift.workflows.report import report_if_possible
-    from modalshift.workflows.train import train
+    with lasting():
+        from modalshift.training.launching import is_first_process
+        from modalshift.workflows.report import report_if_possible
+        from modalshift.workflows.train import train
 
     run = train(
         study,
