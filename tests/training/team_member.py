@@ -11,7 +11,7 @@ from modalshift.preparation.store import Store
 from modalshift.sampling import draw
 from modalshift.training.budget import Budget
 from modalshift.training.following import follow
-from modalshift.training.launching import join_locally
+from modalshift.training.joining import join_locally
 from modalshift.training.loop import fit, make_trainer
 from modalshift.training.trainer import Trainer
 

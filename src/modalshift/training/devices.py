@@ -1,4 +1,4 @@
-"""Choosing where to train, and in which precision."""
+"""Choosing where to train, and setting up a CPU for it."""
 
 import ctypes
 import platform
@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment
 
 from modalshift.core.errors import UsageError
 
@@ -25,13 +23,6 @@ def choose_device(asked: str) -> torch.device:
     if not present[kind] or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
         raise UsageError(f"torch finds no device '{asked}' here; try --device cpu")
     return torch.device(asked.lower())
-
-
-def make_fabric(device: torch.device) -> Fabric:
-    devices = [device.index or 0] if device.type == "cuda" else 1
-    # Naming the environment keeps Fabric from looking for a cluster, which may start MPI.
-    alone = LightningEnvironment()
-    return Fabric(accelerator=device.type, devices=devices, precision="32-true", plugins=alone)
 
 
 @contextmanager

@@ -1,32 +1,30 @@
-"""Bringing a team together: alone, by `--devices N`, or under torchrun or SLURM's srun."""
+"""Bringing a team together: alone, by `--devices N`, or under torchrun or SLURM's srun.
+
+Fabric takes a second to import, so `joining` is imported only where there are several processes.
+"""
 
 import os
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins import environments
-from lightning_fabric.strategies import DDPStrategy
 from torch import distributed
 
 from modalshift.core.errors import UsageError
 from modalshift.training.team import LostProcessError, Team
 
-_STEP_PATIENCE = timedelta(minutes=10)
-_PREPARATION_PATIENCE = timedelta(days=1)
-_INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
-
 
 def is_first_process() -> bool:
     cluster = _cluster()
-    return cluster is None or cluster[0].global_rank() == 0
+    if cluster is None:
+        return True
+    from modalshift.training.joining import LAUNCHERS
+
+    return LAUNCHERS[cluster[0]]().global_rank() == 0
 
 
 @contextmanager
@@ -35,16 +33,18 @@ def assemble(device: torch.device, devices: int | None) -> Iterator[Team]:
     if devices is not None and devices < 1:
         raise UsageError("--devices must be 1 or more")
     if cluster := _cluster():
-        environment, here = cluster
+        from modalshift.training.joining import LAUNCHERS, joined
+
+        launcher, here = cluster
         if devices not in (None, here):
             raise UsageError(
                 f"the launcher started {here} processes on each machine; leave out --devices"
             )
-        joining = _joined(device.type, environment, here)
+        joining = joined(device.type, LAUNCHERS[launcher](), here)
     elif devices and devices > 1:
         joining = _with_workers(device, devices)
     else:
-        yield Team.alone(device)
+        yield Team(device)
         return
     with joining as team:
         yield team
@@ -52,87 +52,24 @@ def assemble(device: torch.device, devices: int | None) -> Iterator[Team]:
             team.send({})
 
 
-def _cluster() -> tuple[environments.ClusterEnvironment, int] | None:
+def _cluster() -> tuple[str, int] | None:
     """The launcher that started several processes, if one did, and how many on each machine."""
     variables = os.environ
-    if environments.TorchElasticEnvironment.detect():
+    if distributed.is_available() and distributed.is_torchelastic_launched():
         if int(variables["WORLD_SIZE"]) == 1:
             return None
-        return environments.TorchElasticEnvironment(), int(variables["LOCAL_WORLD_SIZE"])
+        return "torchrun", int(variables["LOCAL_WORLD_SIZE"])
     # A batch script has SLURM_NTASKS too, but only srun starts that many, and sets these.
     if (tasks := int(variables.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        return environments.SLURMEnvironment(), tasks // int(variables["SLURM_STEP_NUM_NODES"])
+        return "srun", tasks // int(variables["SLURM_STEP_NUM_NODES"])
     return None
-
-
-@contextmanager
-def _joined(kind: str, environment: environments.ClusterEnvironment, here: int) -> Iterator[Team]:
-    if kind == "mps":
-        raise UsageError("an Apple GPU serves one process; train with one, or with --device cpu")
-    machines, spare = divmod(environment.world_size(), here)
-    if spare or environment.local_rank() >= here:
-        raise UsageError("every machine needs as many tasks; give SLURM --ntasks-per-node")
-    devices = [torch.device("cpu")] * here
-    if kind == "cuda":
-        # A scheduler may show each task its own GPU alone.
-        devices = [torch.device(kind, n % torch.cuda.device_count()) for n in range(here)]
-    strategy = DDPStrategy(
-        parallel_devices=devices, cluster_environment=environment, timeout=_STEP_PATIENCE
-    )
-    fabric = Fabric(accelerator=kind, strategy=strategy, devices=here, num_nodes=machines)
-    try:
-        # Not `fabric.launch`: the processes are there already, and none must run the script anew.
-        strategy.setup_environment()
-        team = Team(fabric, distributed.new_group(backend="gloo", timeout=_PREPARATION_PATIENCE))
-    except RuntimeError as error:
-        raise LostProcessError(f"the processes could not find each other: {error}") from error
-    try:
-        yield team
-    finally:
-        team.talk = None
-        distributed.destroy_process_group()
-
-
-class _OneMachine(environments.LightningEnvironment):
-    def __init__(self, rank: int, size: int) -> None:
-        super().__init__()
-        self._rank = rank
-        self.set_world_size(size)
-
-    def local_rank(self) -> int:
-        return self._rank
-
-    def node_rank(self) -> int:
-        return 0
-
-
-@contextmanager
-def join_locally(kind: str, rank: int, size: int, meeting: Path) -> Iterator[Team]:
-    """Meet through the file `meeting` and talk over loopback, so no port opens to the network."""
-    threads = torch.get_num_threads()
-    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), "")
-    unset = [name for name in _INTERFACE_VARIABLES if loopback and name not in os.environ]
-    os.environ.update(dict.fromkeys(unset, loopback))
-    torch.set_num_threads(max(1, threads // size))
-    try:
-        distributed.init_process_group(
-            "nccl" if kind == "cuda" and distributed.is_nccl_available() else "gloo",
-            store=distributed.FileStore(str(meeting), size),
-            rank=rank,
-            world_size=size,
-            timeout=_STEP_PATIENCE,
-        )
-        with _joined(kind, _OneMachine(rank, size), size) as team:
-            yield team
-    finally:
-        torch.set_num_threads(threads)
-        for name in unset:
-            del os.environ[name]
 
 
 @contextmanager
 def _with_workers(device: torch.device, size: int) -> Iterator[Team]:
     """Start the other processes from a module of ours, never from the caller's script."""
+    from modalshift.training.joining import join_locally
+
     present = {"cuda": torch.cuda.device_count(), "cpu": max(2, os.cpu_count() or 1), "mps": 1}
     if size > present[device.type]:
         raise UsageError(f"--devices can be at most {present[device.type]} on this {device.type}")

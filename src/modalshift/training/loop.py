@@ -30,7 +30,7 @@ def make_trainer(
 ) -> Trainer:
     """A fresh trainer whose first weights depend on `seed` alone."""
     keep_freed_memory()
-    team = where if isinstance(where, Team) else Team.alone(where)
+    team = where if isinstance(where, Team) else Team(where)
     recipe = {
         "method": method,
         "settings": settings.model_dump_json(),

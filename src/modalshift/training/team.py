@@ -2,39 +2,41 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lightning_fabric import Fabric
 from torch import Tensor, distributed, nn
 
 from modalshift.core.errors import ModalshiftError
-from modalshift.training.devices import make_fabric
 
 
 class LostProcessError(ModalshiftError):
     """Another process of the team has ended, or cannot be reached."""
 
 
+@dataclass
 class Team:
     """Every process calls the same methods in the same order. Alone, they cost nothing.
 
     Attributes:
         rank: This process's number among `size`. Process 0 leads.
         talk: A group on the CPUs for orders, with the patience to wait while the data is prepared.
+        bf16: Whether networks compute in bfloat16. Weights and optimisers stay in float32.
     """
 
-    def __init__(self, fabric: Fabric, talk: Any = None) -> None:
-        self.fabric, self.talk = fabric, talk
-        self.device, self.rank, self.size = fabric.device, fabric.global_rank, fabric.world_size
-
-    @classmethod
-    def alone(cls, device: torch.device) -> "Team":
-        return cls(make_fabric(device))
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    talk: Any = None
+    bf16: bool = False
 
     def __str__(self) -> str:
         return f"{self.size} {self.device.type} processes" if self.size > 1 else str(self.device)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext()
 
     def send(self, order: Mapping[str, Any]) -> None:
         """From the first process to the others, which `receive` it."""

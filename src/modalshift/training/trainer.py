@@ -65,11 +65,11 @@ class Trainer:
 
     def take_step(self, progress: float) -> dict[str, float]:
         """Make each update that the method yields, and return every term as `update/term`."""
-        fabric, step = self.team.fabric, self.step_at(progress)
+        step = self.step_at(progress)
         values: dict[str, float] = {}
         losses = self.method.losses(step)
         while True:
-            with fabric.autocast():
+            with self.team.autocast():
                 name, terms = next(losses, ("", {}))
             if not name:
                 break
@@ -92,10 +92,7 @@ class Trainer:
     def _update(self, name: str, step: Step) -> None:
         update = self._updates[name]
         for optimiser in self._optimisers[name]:
-            for group in optimiser.param_groups:
-                group["lr"] = update.optimiser.rate * update.schedule(step)
-            optimiser.step()
-            optimiser.zero_grad()
+            optimiser.step(update.optimiser.rate * update.schedule(step))
 
     def check_weights(self) -> None:
         """A gradient that is not a number spoils the weights one step before any loss shows it."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from modalshift.training.following import follow
-from modalshift.training.launching import join_locally
+from modalshift.training.joining import join_locally
 from modalshift.training.team import LostProcessError
 from modalshift.training.trainer import DivergedError
 
