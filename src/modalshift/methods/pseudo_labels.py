@@ -15,6 +15,7 @@ from modalshift.preparation.cleaning import clean, smooth_across_slices, veto_od
 from modalshift.preparation.store import Store, StoredScan
 from modalshift.sampling.batch import Pool
 from modalshift.sampling.draw import Draw
+from modalshift.sampling.precision import in_float32
 
 _SLICES_FOR_STATISTICS = 48
 _MOST_PIXELS = 40_000_000  # labelled at one time, so that memory does not grow with the study
@@ -49,6 +50,7 @@ class PseudoLabels(nn.Module):
             self._relabel(step, draws=steps * settings.batch * settings.pseudo_share)
         return self._pool
 
+    @in_float32()
     def _relabel(self, step: Step, draws: float) -> None:
         """Label the next scans of the queue: no more slices than the round will draw."""
         wanted = min(draws, _MOST_PIXELS / np.prod(self._store.plan.patch))

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from modalshift.core.records import Record
 from modalshift.sampling.batch import Batch, middle
 from modalshift.sampling.draw import Draw
+from modalshift.sampling.precision import in_float32
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Strength = Annotated[float, Field(ge=0)]
@@ -48,6 +49,7 @@ class Appearance(Record):
     noise: Strength = 0.03
 
 
+@in_float32()
 def randomise(batch: Batch, draw: Draw, how: Appearance) -> Batch:
     images = _curve(batch.images, draw, how)
     images = _repaint_structures(images, batch.labels, draw, how)

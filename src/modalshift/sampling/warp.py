@@ -11,6 +11,7 @@ from modalshift.core.plan import Plan
 from modalshift.core.records import Record
 from modalshift.sampling.batch import Batch
 from modalshift.sampling.draw import Draw
+from modalshift.sampling.precision import in_float32
 
 
 class Warp(Record):
@@ -31,9 +32,10 @@ class Warp(Record):
     bend: float = Field(default=0.015, ge=0)
 
 
+@in_float32()
 def warp(batch: Batch, draw: Draw, limits: Warp, plan: Plan) -> Batch:
     """Turn, scale, move and bend each slice together with its labels."""
-    images, (rows, columns) = batch.images, batch.images.shape[2:]
+    images, (rows, columns) = batch.images.float(), batch.images.shape[2:]
     angle = draw.uniform(-1, 1) * math.radians(180 if plan.rotate_freely else limits.degrees)
     scale = torch.exp(
         draw.uniform(-1, 1, 1) * limits.zoom + draw.uniform(-1, 1, 2) * limits.stretch
