@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 CPU_TORCH := $(shell grep '^torch==' requirements.lock)+cpu
 CPU_INDEX := https://download.pytorch.org/whl/cpu
 
-.PHONY: help install demo test lint docs check-wheel lock
+.PHONY: help install demo test lint docs bench check-wheel lock
 
 help:
 	@echo "make install      install modalshift as $(BIN)/modalshift"
@@ -13,6 +13,7 @@ help:
 	@echo "make test         run the tests"
 	@echo "make lint         check style, types and layers"
 	@echo "make docs         build the manual, in site/"
+	@echo "make bench DATA=D measure speed and scale, beside nnU-Net; it takes hours"
 	@echo "make check-wheel  build a wheel, install it elsewhere and run its demo"
 	@echo "make lock         record the versions in .venv as requirements.lock"
 
@@ -32,6 +33,18 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build
+
+# Each part keeps what it finished in WORK, so this can be stopped and started again.
+WORK ?= benchmarks/runs
+NNUNET ?= $(WORK)/nnunet
+bench: .venv/installed
+	@test -d "$(DATA)" || { echo "Name the folder with cardiac/ and abdomen/: make bench DATA=..."; exit 1; }
+	$(BIN)/python benchmarks/speed_accuracy.py "$(DATA)" --work "$(WORK)" --nnunet "$(NNUNET)"
+	$(BIN)/python benchmarks/speed_predict.py "$(DATA)" --work "$(WORK)" --nnunet "$(NNUNET)"
+	$(BIN)/python benchmarks/speed_step.py "$(DATA)" --work "$(WORK)"
+	$(BIN)/python benchmarks/speed_commands.py --work "$(WORK)"
+	$(BIN)/python benchmarks/speed_large_scan.py "$(DATA)" --work "$(WORK)"
+	$(BIN)/python benchmarks/speed_study.py --work "$(WORK)"
 
 check-wheel: .venv/installed-dev
 	.ci/check-wheel $(BIN)/python

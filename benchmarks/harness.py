@@ -1,15 +1,21 @@
 """What the benchmarks share: run a command as a user would, score a run, and record figures."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
 import re
+import shlex
+import shutil
 import subprocess
 import sys
-import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
 
 import modalshift
 from modalshift.core.files import write_text
@@ -20,11 +26,12 @@ from modalshift.metrics.evaluation import Evaluation
 HERE = Path(__file__).parent
 
 
-def parser(description: str) -> argparse.ArgumentParser:
+def parser(description: str, *, data: bool = True) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
-    options.add_argument("data", type=Path, help="a folder with TASK/study.toml for each task")
     options.add_argument("--work", type=Path, default=HERE / "runs", help="where runs are kept")
-    options.add_argument("--device", default="cpu")
+    if data:
+        options.add_argument("data", type=Path, help="a folder with TASK/study.toml for each task")
+        options.add_argument("--device", default="cpu")
     return options
 
 
@@ -46,19 +53,45 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Cost:
+    """Of a whole process. `unmapped_mb` is its peak without mapped files, and 0 except on Linux."""
+
     seconds: float
     peak_mb: float
+    cpu_seconds: float = 0
+    unmapped_mb: float = 0
+
+
+def measure(*arguments: object, environment: Mapping[str, object] | None = None) -> Cost:
+    """Run a program and measure it. Its output joins standard error, away from the tables."""
+    _compile_package()
+    words = [*map(str, arguments)]
+    variables = os.environ | {name: str(value) for name, value in (environment or {}).items()}
+    with NamedTemporaryFile() as file:
+        timed = [sys.executable, Path(__file__).with_name("speed_stopwatch.py"), file.name, *words]
+        if subprocess.run(timed, env=variables, stdout=2).returncode:
+            raise SystemExit(f"failed: {shlex.join(words)}")
+        return Cost(**json.load(file))
+
+
+@cache
+def _compile_package() -> None:
+    """As installing a wheel does, so that a checkout is not timed compiling its source."""
+    compileall.compile_dir(Path(modalshift.__file__).parent, quiet=2)
 
 
 def command(*arguments: object) -> Cost:
     """Run `modalshift` in a process of its own, and measure the whole process."""
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "modalshift", *map(str, arguments)])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"modalshift {arguments[0]} failed")
-    per_mb = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-    return Cost(round(time.monotonic() - started, 2), round(usage.ru_maxrss / per_mb))
+    return measure(sys.executable, "-m", "modalshift", *arguments)
+
+
+def kept(folder: Path, work: Callable[[Path], Any]) -> Any:
+    """What `work` returned for `folder`. Unless it once finished, it runs in an emptied one."""
+    file = folder / "figures.json"
+    if not file.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        write_text(file, json.dumps(work(folder)))
+    return json.loads(file.read_text())
 
 
 def score(run: Path, study: Path, *, tuning: bool = False) -> dict[str, Evaluation]:
@@ -74,13 +107,9 @@ def score(run: Path, study: Path, *, tuning: bool = False) -> dict[str, Evaluati
     return scores
 
 
-def train_and_score(study: Path, run: Path, *options: object, tuning: bool = False) -> dict:
-    """Train through the command line, unless that was done before, and score the result."""
-    cost_file = run / "cost.json"
-    if not cost_file.exists():
-        cost = command("train", study, "-o", run, "--resume", *options)
-        write_text(cost_file, json.dumps(vars(cost)))
-    domains = {
+def summary(scores: Mapping[str, Evaluation]) -> dict:
+    """By target, the mean Dice and each structure's figures. Dice is in points of 100."""
+    return {
         name: {
             "dice": round(100 * result.mean_dice, 2),
             "structures": {
@@ -91,8 +120,17 @@ def train_and_score(study: Path, run: Path, *options: object, tuning: bool = Fal
                 for structure, each in result.summaries.items()
             },
         }
-        for name, result in score(run, study, tuning=tuning).items()
+        for name, result in scores.items()
     }
+
+
+def train_and_score(study: Path, run: Path, *options: object, tuning: bool = False) -> dict:
+    """Train through the command line, unless that was done before, and score the result."""
+    cost_file = run / "cost.json"
+    if not cost_file.exists():
+        cost = command("train", study, "-o", run, "--resume", *options)
+        write_text(cost_file, json.dumps(vars(cost)))
+    domains = summary(score(run, study, tuning=tuning))
     trained = Run(run).record
     taken = {"seconds_to_model": trained.seconds, "steps": sum(trained.steps_taken)}
     return {**json.loads(cost_file.read_text()), **taken, "domains": domains}

@@ -1,0 +1,108 @@
+"""Every command, from the shell and from Python, on some phantoms and on ten times as many.
+
+    python benchmarks/speed_commands.py
+
+The shell's time is a whole process. Python's is a call in a process that has made it before.
+Training takes the same few steps at both sizes, and `demo` and `--help` take no input.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import harness
+import nnunet_files
+
+import modalshift
+from modalshift.core.study import load_study
+from modalshift.workflows.phantoms import write_phantom_study
+
+_SEED = 7077  # of phantoms that nothing else uses
+_FLAGS = {("translate", "source"): "from", ("translate", "target"): "to"}
+
+Call = tuple[str, tuple, dict]
+
+
+def write_inputs(options: argparse.Namespace, cases: int, folder: Path) -> None:
+    sizes = {"cases": cases, "tests": cases, "size": options.size, "slices": options.size // 6}
+    study = write_phantom_study(folder, seed=_SEED, **sizes)
+    nnunet_files.write_sources(load_study(study), folder / "nnunet")
+    choices = "--method", "disentangler", "--steps", options.steps, "--no-report"
+    harness.command("train", study, "-o", folder / "translator", *choices)
+
+
+def calls(inputs: Path, out: Path, steps: int) -> Iterator[Call]:
+    """Each command's name, arguments and options, in an order in which they can run."""
+    study, scans, run = inputs / "study.toml", inputs / "t2/test", out / "run"
+    folders = {"source": inputs / "ct/images", "labels": inputs / "ct/labels", "target": scans}
+    methods, direction = "source-only,self-training", {"source": "t2", "target": "ct"}
+    yield "scan", (scans,), {}
+    yield "convert", (scans,), {"output": out / "converted"}
+    yield "dataset", ("nnunet", inputs / "nnunet"), {"output": out / "dataset"}
+    yield "init", (), {**folders, "output": out / "study.toml"}
+    yield "check", (study,), {"output": out / "check"}
+    yield "train", (study,), {"output": run, "steps": steps, "report": False}
+    yield "report", (run,), {}
+    yield "predict", (run, scans), {"output": out / "masks"}
+    yield "evaluate", (out / "masks", inputs / "truth/t2"), {"study": study}
+    yield "export", (run,), {"output": out / "model.onnx"}
+    yield "translate", (inputs / "translator", scans), {"output": out / "translated", **direction}
+    yield "compare", (study,), {"output": out / "compared", "methods": methods, "steps": steps}
+    yield "demo", (), {"output": out / "demo", "steps": steps}
+
+
+def words(name: str, arguments: tuple, options: dict) -> Iterator[object]:
+    yield from (name, *arguments)
+    for key, value in options.items():
+        flag = _FLAGS.get((name, key), key)
+        yield from [f"--no-{flag}"] if value is False else [f"--{flag}", value]
+
+
+def from_shell(inputs: Path, steps: int, folder: Path) -> dict:
+    figures = {"--help": vars(harness.command("--help"))}
+    for call in calls(inputs, folder, steps):
+        figures[call[0]] = vars(harness.command(*words(*call)))
+    return figures
+
+
+def from_python(inputs: Path, small: Path, steps: int, folder: Path) -> dict:
+    figures = {}
+    for source, out in ((small, folder / "warm-up"), (inputs, folder)):
+        for name, arguments, options in calls(source, out, steps):
+            started = time.monotonic()
+            getattr(modalshift, name)(*arguments, **options)
+            figures[name] = round(time.monotonic() - started, 2)
+    return figures
+
+
+def main() -> None:
+    parser = harness.parser(__doc__, data=False)
+    parser.add_argument("--cases", type=int, default=5, help="per domain, in the small study")
+    parser.add_argument("--size", type=int, default=96, help="pixels across a phantom")
+    parser.add_argument("--steps", type=int, default=100)
+    options = parser.parse_args()
+
+    work = options.work / f"speed-commands-{options.size}px-{options.steps}steps"
+    small, figures = work / str(options.cases) / "inputs", {}
+    for cases in (options.cases, 10 * options.cases):
+        home = work / str(cases)
+        inputs, steps = home / "inputs", options.steps
+        harness.kept(inputs, partial(write_inputs, options, cases))
+        figures[cases] = {
+            "shell": harness.kept(home / "shell", partial(from_shell, inputs, steps)),
+            "python": harness.kept(home / "python", partial(from_python, inputs, small, steps)),
+        }
+    harness.record("speed-commands", figures)
+
+    header, rows = ["Command"], {name: [f"`{name}`"] for name in figures[cases]["shell"]}
+    for cases, each in figures.items():
+        header += [f"{cases} cases: shell, s", "Python, s", "Peak MB"]
+        for name, cost in each["shell"].items():
+            rows[name] += [cost["seconds"], each["python"].get(name, ""), cost["peak_mb"]]
+    print(harness.table(header, [*rows.values()]))
+
+
+if __name__ == "__main__":
+    main()
