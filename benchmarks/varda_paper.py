@@ -15,6 +15,7 @@ from statistics import fmean
 from typing import Any
 
 import harness
+import torch
 import varda_figures
 from varda_tables import CARDIAC, TABLE_4, TABLE_5, publish, scores_table
 
@@ -43,7 +44,8 @@ class Bench(harness.Experiment):
         asked = settings_for("varda", preset, changes), str(study.resolve()), seed, self.budget
         key = hashlib.sha256(repr((asked, self.options.device)).encode()).hexdigest()[:10]
         flags = ["--method", "varda", "--seed", seed, f"--{unit}", amount]
-        flags += ["--device", self.options.device, *(["--preset", preset] if preset else [])]
+        flags += ["--device", self.options.device, "--no-report"]
+        flags += ["--preset", preset] if preset else []
         flags += [f"--set={name}={json.dumps(value)}" for name, value in changes.items()]
         folder = self.options.work / f"varda-{key}"
         return {"run": folder.name, **harness.train_and_score(study, folder, *flags, tuning=tuning)}
@@ -194,7 +196,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--cases", type=int, nargs="+", default=[5, 15], help="for cases")
     options = parser.parse_args(arguments)
     bench = Bench(options)
-    budget_text = "{:g} {} on {}".format(*bench.budget, options.device)
+    where = options.device
+    if where == "cpu":
+        where = f"{torch.get_num_threads()} of the processor's cores"
+    budget_text = "{:g} {} on {}".format(*bench.budget, where)
     for name in options.experiments:
         publish(name, budget_text, *EXPERIMENTS[name](bench))
 

@@ -1,5 +1,8 @@
 """The lower bound's terms, against torch's own distributions."""
 
+import math
+
+import pytest
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 
@@ -8,6 +11,7 @@ from modalshift.losses.variational import (
     conditional_entropy,
     gaussian_kl,
     reparameterise,
+    structure_entropy,
 )
 
 
@@ -33,3 +37,14 @@ def test_conditional_entropy_is_the_mean_entropy_of_a_pixel():
     logits = normal(2, 4, 5, 6) * 3
     expected = Categorical(logits=logits.movedim(1, -1)).entropy().mean()
     torch.testing.assert_close(conditional_entropy(logits.log_softmax(1)), expected)
+
+
+def test_structure_entropy_is_the_surprise_of_a_structures_pixel_whatever_its_size():
+    def entropy(side):
+        probabilities = torch.full((1, 3, 100, 100), 1e-30, dtype=torch.float64)
+        probabilities[:, 0] = 1
+        probabilities[0, :2, :side, :side] = torch.tensor([0.75, 0.25])[:, None, None]
+        return structure_entropy(probabilities.log(), torch.clone).item()
+
+    # One of the two structures has probability 1/4 wherever it is, and the other is absent.
+    assert [entropy(40), entropy(100)] == pytest.approx([math.log(4) / 2] * 2, rel=0.01)

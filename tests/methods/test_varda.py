@@ -93,7 +93,7 @@ def test_it_learns_to_segment_a_target_without_labels(store):
 
 def test_the_distance_brings_the_domains_together(store):
     def distance_after(weight):
-        by_position = {"alignment.regions": "slice", "network.encoders": "shared"}
+        by_position = {"alignment.regions": "slice", "network.statistics": "training"}
         changes = OWN_TERMS | by_position | {"alignment.weight": weight, "target_weight": 0}
         trainer = trainer_for(store, changes)
         return np.mean([trainer.take_step(0.3)["varda/distance"] for _ in range(25)][-5:]) / weight
@@ -168,7 +168,7 @@ def test_more_samples_are_averaged_and_leave_the_analytic_terms_alone(store):
 
 @pytest.mark.parametrize(
     ("preset", "changes"),
-    [("adv-joint", {"hard_guess": True}), ("paper", NARROW), (None, OWN_TERMS)],
+    [("adv-joint", {"entropy_by_structure": False}), ("paper", NARROW), (None, OWN_TERMS)],
 )
 def test_a_resumed_run_repeats_an_unbroken_one_whatever_torchs_own_seed(store, preset, changes):
     unbroken, resumed = (trainer_for(store, changes, preset) for _ in range(2))
@@ -181,12 +181,12 @@ def test_a_resumed_run_repeats_an_unbroken_one_whatever_torchs_own_seed(store, p
 
 
 @pytest.mark.parametrize(
-    ("encoders", "networks", "tied"),
-    [("shared", 1, True), ("statistics", 3, True), ("separate", 3, False)],
+    ("changes", "networks"),
+    [({}, 1), ({"network.statistics": "scan"}, 1), ({"network.encoders": "separate"}, 3)],
 )
-def test_several_sources_and_targets_all_learn(tmp_path, encoders, networks, tied):
+def test_several_sources_and_targets_all_learn(tmp_path, changes, networks):
     store = make_store(tmp_path, ("a", "b"), ("x", "y"))
-    trainer = trainer_for(store, {"network.encoders": encoders})
+    trainer = trainer_for(store, changes)
     decoders = trainer.method.autoencoders.decoders
     before = [next(each.parameters()).clone() for each in decoders]
     for progress in (0.1, 0.2, 0.3, 0.9):
@@ -195,8 +195,15 @@ def test_several_sources_and_targets_all_learn(tmp_path, encoders, networks, tie
     averaged = trainer.averages.by_domain
     assert averaged["a"] is averaged["b"]
     assert len(set(averaged.values())) == networks
-    assert torch.equal(*(next(averaged[domain].parameters()) for domain in "ay")) == tied
-    assert torch.equal(*(next(averaged[domain].buffers()) for domain in "xy")) == (networks == 1)
+    assert torch.equal(*(next(averaged[domain].parameters()) for domain in "ay")) == (networks == 1)
+
+
+@pytest.mark.parametrize(("statistics", "apart"), [("scan", True), ("training", False)])
+def test_scan_statistics_keep_the_domains_of_a_batch_apart(store, statistics, apart):
+    networks = trainer_for(store, {"network.statistics": statistics}).method.autoencoders
+    images = torch.tensor(store.images[5:11, None]) / 255
+    mixed = networks.encode(images, [0, 0, 0, 1, 1, 1])[0].mean[3:]
+    assert torch.allclose(mixed, networks.encode(images[3:], [1] * 3)[0].mean, atol=1e-5) == apart
 
 
 def test_mixed_domains_each_reach_their_own_encoder_and_keep_their_places(tmp_path):

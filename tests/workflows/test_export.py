@@ -152,3 +152,11 @@ def test_no_file_is_replaced_unasked(trained_run, exported, tmp_path, cli):
     model = shutil.copytree(trained_run / "model", tmp_path / "copy")
     for part in (next(model.glob("*.onnx")), model / "model.json", model):
         assert cli("export", model, "-o", part, "--overwrite").status == 2
+
+
+def test_a_model_that_normalises_by_the_scan_is_shown_all_of_it(phantom_study, image, tmp_path):
+    settings = {"randomise": False, "pseudo_labels": False}
+    run = modalshift.train(
+        phantom_study, tmp_path / "run", method="varda", settings=settings, steps=30, report=False
+    )
+    assert comparing(run.folder, tmp_path)(image).any()

@@ -20,10 +20,14 @@ Span = tuple[float, float, float]
 
 
 class Member(Record):
-    """One network: an ONNX graph to predict with, and its weights to train on from."""
+    """One network: an ONNX graph to predict with, and its weights to train on from.
+
+    With `whole_scan` it normalises by the slices that it is given, so it takes them all at once.
+    """
 
     graph: FileName
     weights: FileName
+    whole_scan: bool = False
 
 
 class Stage(Record):

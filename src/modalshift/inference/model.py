@@ -134,10 +134,12 @@ class Model:
         image = window.image()
         seen = with_neighbours(len(image), window.slice_step, stage.plan)
         result = np.empty((len(image), stage.plan.classes, *image.shape[1:]), np.float32)
-        for first in range(0, len(image), _SLICES_AT_ONCE):
-            some = slice(first, first + _SLICES_AT_ONCE)
+        whole = any(member.whole_scan for member in stage.members)
+        at_once = len(image) if whole else _SLICES_AT_ONCE
+        for first in range(0, len(image), at_once):
+            some = slice(first, first + at_once)
             slices = np.divide(image[seen[some]], 255, dtype=np.float32)
-            result[some] = opinions.gather(network, slices) if opinions else network(slices)
+            result[some] = opinions.gather(network, slices, whole) if opinions else network(slices)
         clean(result, stage.plan.pieces)
         return result
 

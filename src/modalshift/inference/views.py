@@ -50,16 +50,19 @@ class Opinions:
         self._belief = np.zeros(classes)
         self._held = np.zeros(classes)
 
-    def gather(self, network: Network, slices: Floats) -> Floats:
+    def gather(self, network: Network, slices: Floats, whole: bool = False) -> Floats:
         """The views' mean (slices, classes, rows, columns), from (slices, channels, rows, columns).
 
-        A slice in which the plain view sees nothing at all gets no second look.
+        A slice in which the plain view sees nothing at all gets no second look, though a network
+        that needs the `whole` scan is shown it.
         """
         mean = network(slices)
         busy = mean[:, 0].min(axis=(1, 2)) < BUSY_BELOW
         if busy.any():
-            plain = mean[busy]
-            views = [plain, *(view.through(network, slices[busy], plain) for view in VIEWS)]
+            shown = busy | whole
+            plain = mean[shown]
+            views = [plain, *(view.through(network, slices[shown], plain) for view in VIEWS)]
+            views = [view[busy] for view in views] if whole else views
             mean[busy] = average = np.mean(views, axis=0)
             self._tally([_winners(view) for view in views], average)
         return mean

@@ -1,5 +1,6 @@
 """The terms of a variational lower bound. Equation numbers are Wu and Zhuang's (2021)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -34,3 +35,15 @@ def squared_error(made: Tensor, wanted: Tensor) -> Tensor:
 def conditional_entropy(log_probabilities: Tensor) -> Tensor:
     """The prediction term of Eq. 9: a prediction's cross-entropy with itself, per pixel."""
     return -(log_probabilities.exp() * log_probabilities).sum(dim=1).mean()
+
+
+def structure_entropy(log_probabilities: Tensor, gather: Callable[[Tensor], Tensor]) -> Tensor:
+    """Each structure's part of the conditional entropy over its predicted size, averaged.
+
+    The plain mean is lowest where nothing is found. This one gains nothing from shrinking a
+    structure. `gather` joins the samples of all processes.
+    """
+    logs = log_probabilities[:, 1:]
+    probabilities = logs.exp()
+    entropies = gather(-(probabilities * logs).sum(dim=(2, 3))).sum(0)
+    return (entropies / (gather(probabilities.sum(dim=(2, 3))).sum(0) + 1)).mean()

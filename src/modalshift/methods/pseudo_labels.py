@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim.swa_utils import update_bn
 
 from modalshift.methods.base import Settings, Step
+from modalshift.networks.scan_norm import needs_whole_scan
 from modalshift.preparation.cleaning import clean, smooth_across_slices, veto_odd_intensities
 from modalshift.preparation.store import Store, StoredScan
 from modalshift.sampling.batch import Pool
@@ -103,5 +104,6 @@ def predict_stored(
 ) -> NDArray[np.float32]:
     """(slices, classes, rows, columns): probabilities for one scan of the store."""
     images = torch.from_numpy(store.images[store.neighbours[scan.slices]])
-    parts = [segmenter(part.to(device) / 255).float().softmax(1) for part in images.split(16)]
+    batches = [images] if needs_whole_scan(segmenter) else images.split(16)
+    parts = [segmenter(part.to(device) / 255).float().softmax(1) for part in batches]
     return torch.cat(parts).cpu().contiguous().numpy()

@@ -13,6 +13,7 @@ from modalshift.inference.plausibility import reference_of
 from modalshift.inference.quality import fit_exponents
 from modalshift.inference.shapes import Shapes
 from modalshift.inference.views import Floats, Opinions
+from modalshift.networks.scan_norm import needs_whole_scan
 from modalshift.preparation.store import Store
 from modalshift.preparation.window import with_background
 from modalshift.sampling.appearance import Appearance, randomise
@@ -88,7 +89,8 @@ def _trial(network: nn.Module, batch: Batch) -> tuple[np.ndarray, np.ndarray, np
 
     structures = batch.labels.shape[1]
     opinions = Opinions(structures + 1)
-    found = opinions.gather(probabilities, batch.images.clamp(0, 1).cpu().numpy()).argmax(axis=1)
+    slices = batch.images.clamp(0, 1).cpu().numpy()
+    found = opinions.gather(probabilities, slices, needs_whole_scan(network)).argmax(axis=1)
     known = batch.known.cpu().numpy()[..., None, None]
     predicted = (found[:, None] == np.arange(1, structures + 1)[:, None, None]) & known
     true = (batch.labels > 0.5).cpu().numpy() & known

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from modalshift.core.files import write_bytes
 from modalshift.core.plan import Plan
 from modalshift.inference.description import Member
+from modalshift.networks.scan_norm import needs_whole_scan
 
 
 class _Probabilities(nn.Module):
@@ -39,7 +40,9 @@ def _export(network: nn.Module, plan: Plan, folder: Path) -> Member:
     state = {name: value.contiguous().clone() for name, value in network.state_dict().items()}
     weights = safetensors.torch.save(state)
     stem = f"segmenter-{hashlib.sha256(weights).hexdigest()[:12]}"
-    member = Member(graph=f"{stem}.onnx", weights=f"{stem}.safetensors")
+    member = Member(
+        graph=f"{stem}.onnx", weights=f"{stem}.safetensors", whole_scan=needs_whole_scan(network)
+    )
     example = torch.zeros(1, plan.channels, plan.stride, plan.stride)
     write_bytes(
         folder / member.graph,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from modalshift.losses.variational import Gaussian, reparameterise
 from modalshift.methods.varda.settings import VarDASettings
 from modalshift.networks.classic_unet import ClassicUNet
+from modalshift.networks.scan_norm import normalise_by_scan
 from modalshift.networks.unet import UNet
 from modalshift.networks.variational_unet import Decoder, Encoder, MeanPrediction, Segmenter
 from modalshift.preparation.store import Store
@@ -29,16 +30,18 @@ class Autoencoders(nn.Module):
         else:
             unet = UNet(plan.channels, plan.classes, self._widths)
             del unet.head
+        if by_scan := settings.normalises_by_scan:
+            normalise_by_scan(unet)
         first = Encoder(unet, plan.channels, network.scales, network.latent_channels, classic)
         self.latent_channels = first.latent_channels
         self.segmenter = Segmenter(first.latent_channels, plan.classes, first.fold)
 
-        sharing = _sharing(settings)
-        apart = [] if sharing == "shared" else store.targets
-        tied = first.parameters() if sharing == "statistics" else ()
-        memo = {id(parameter): parameter for parameter in tied}
-        self.encoders = nn.ModuleList([first, *(deepcopy(first, dict(memo)) for _ in apart)])
-        self._encoder_of = [apart.index(d) + 1 if d in apart else 0 for d in store.domains]
+        # Without target slices, nothing would train a target's own encoder.
+        separate = store.targets if network.encoders == "separate" and settings.target_batch else []
+        self.encoders = nn.ModuleList([first, *(deepcopy(first) for _ in separate)])
+        # Slices of one route pass through an encoder together, and so share their statistics.
+        apart = store.targets if by_scan else separate
+        self._route_of = [apart.index(d) + 1 if d in apart else 0 for d in store.domains]
 
         classes = plan.classes if decoder.labels else 0
         self.decoded_scales = decoder.scales if decoder.depth else ()
@@ -50,8 +53,11 @@ class Autoencoders(nn.Module):
 
     def predictors(self) -> list[nn.Module]:
         """For each domain, the network that predicts. Those with one encoder get the same one."""
-        distinct = [MeanPrediction(encoder, self.segmenter) for encoder in self.encoders]
-        return [distinct[place] for place in self._encoder_of]
+        distinct = {encoder: MeanPrediction(encoder, self.segmenter) for encoder in self.encoders}
+        return [distinct[self._encoder(route)] for route in self._route_of]
+
+    def _encoder(self, route: int) -> nn.Module:
+        return self.encoders[route if len(self.encoders) > 1 else 0]
 
     def encode(
         self, images: Tensor, domains: Sequence[int], draw: Draw | None = None
@@ -62,11 +68,11 @@ class Autoencoders(nn.Module):
             bottom = (side >> (len(self._widths) - 1) for side in images.shape[2:])
             kept = 1 - self._dropout
             inputs.append(draw.chance(kept, self._widths[-1], *bottom) / kept)
-        parts = _routed(
-            [self._encoder_of[domain] for domain in domains],
-            lambda place, *some: [part for each in self.encoders[place](*some) for part in each],
-            inputs,
-        )
+
+        def encode_route(route: int, *some: Tensor) -> list[Tensor]:
+            return [part for each in self._encoder(route)(*some) for part in each]
+
+        parts = _routed([self._route_of[domain] for domain in domains], encode_route, inputs)
         return list(map(Gaussian, parts[::2], parts[1::2]))
 
     def decode(
@@ -75,7 +81,7 @@ class Autoencoders(nn.Module):
         """Each sample's standardised slice by its own domain's decoders, at each decoded scale."""
 
         def decode_domain(domain: int, labels: Tensor, *latents: Tensor) -> list[Tensor]:
-            own = self.decoders[domain :: len(self._encoder_of)]
+            own = self.decoders[domain :: len(self._route_of)]
             return [decoder(z, labels).float() for decoder, z in zip(own, latents, strict=True)]
 
         return _routed(domains, decode_domain, [labels, *(latents[n] for n in self.decoded_scales)])
@@ -89,16 +95,6 @@ def sample(posteriors: Sequence[Gaussian], draw: Draw) -> list[Tensor]:
         noise = draw.normal(rows, columns, channels).permute(0, 3, 1, 2)  # as the mean is laid out
         latents.append(reparameterise(posterior, noise))
     return latents
-
-
-def _sharing(settings: VarDASettings) -> str:
-    asked = settings.network.encoders
-    if not settings.target_batch:
-        return "shared"  # nothing would train a target's own
-    if asked == "auto":
-        asked = "shared" if settings.randomise else "statistics"
-    keeps_statistics = settings.network.kind == "compact"
-    return "shared" if asked == "statistics" and not keeps_statistics else asked
 
 
 def _routed(

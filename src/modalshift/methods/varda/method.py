@@ -1,6 +1,6 @@
 """One step of VarDA: Algorithm 1 and Eq. 14 of Wu and Zhuang (2021)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -10,10 +10,10 @@ from torch.nn import functional as F
 from modalshift.losses.adversarial import critic_loss, fooling_loss
 from modalshift.losses.segmentation import batch_dice, cross_entropy, merge_unknown
 from modalshift.losses.variational import (
-    Gaussian,
     conditional_entropy,
     gaussian_kl,
     squared_error,
+    structure_entropy,
 )
 from modalshift.methods.base import Method, Step, Terms, Update
 from modalshift.methods.lessons import Lessons
@@ -90,7 +90,7 @@ class VarDA(Method):
         draw = step.draw("latents", len(domains) * step.world)
         posteriors = self.autoencoders.encode(batch.images, domains, draw)
         passes = [
-            self._pass(sample(posteriors, draw), posteriors, batch, labelled, step)
+            self._pass(sample(posteriors, draw), batch, labelled, step)
             for _ in range(settings.samples)
         ]
         first = passes[0]
@@ -130,14 +130,7 @@ class VarDA(Method):
         target = warp(target, draw, self.settings.warp, self.store.plan)
         return Batch.join([labelled, target]), len(labelled.images)
 
-    def _pass(
-        self,
-        latents: list[Tensor],
-        posteriors: Sequence[Gaussian],
-        batch: Batch,
-        labelled: int,
-        step: Step,
-    ) -> _Pass:
+    def _pass(self, latents: list[Tensor], batch: Batch, labelled: int, step: Step) -> _Pass:
         """The sampled terms of Eqs. 6 and 9, for one of the L draws."""
         settings = self.settings
         logits, *coarse = (each.float() for each in self.autoencoders.segmenter(latents))
@@ -156,7 +149,10 @@ class VarDA(Method):
         guessed = guessed.log_softmax(1)
         weight = settings.target_weight * settings.entropy_weight
         if len(guessed) and weight and settings.prediction == "cross-entropy":
-            entropy = self._target_prediction(guessed, posteriors)
+            if settings.entropy_by_structure:
+                entropy = structure_entropy(guessed, step.gather)
+            else:
+                entropy = conditional_entropy(guessed)
             weight *= ramped(settings.entropy_ramp, step.progress)
             terms["target_entropy"] = weight * entropy
 
@@ -173,14 +169,6 @@ class VarDA(Method):
         if self.settings.prediction == "mse":
             return squared_error(log_probabilities.exp(), truth).mean()
         return cross_entropy(log_probabilities, truth)
-
-    def _target_prediction(self, guessed: Tensor, posteriors: Sequence[Gaussian]) -> Tensor:
-        """The last term of Eq. 9. `guessed` are the log probabilities of the last samples."""
-        if not self.settings.hard_guess:
-            return conditional_entropy(guessed)
-        with torch.no_grad():
-            logits = self.autoencoders.segmenter([p.mean[-len(guessed) :] for p in posteriors])[0]
-        return cross_entropy(guessed, _likeliest(logits))
 
     def _by_side(self, name: str, per_sample: Tensor, labelled: int) -> Terms:
         """A term of both lower bounds, as its share in each."""

@@ -33,9 +33,9 @@ class Network(Record):
         scales: How many of the finest scales have a latent.
         latent_channels: At each of those, up to half of the U-Net's there; None for all.
         dropout: At the bottom of the classic U-Net.
-        encoders: `shared` is one for all domains. With `statistics` each target has batch-norm
-            statistics of its own, and with `separate` weights too. `auto` is `shared` where
-            appearance is randomised, and `statistics` where it is not.
+        encoders: `shared` is one for all domains. With `separate`, each target has its own.
+        statistics: What the compact U-Net normalises by: those of all slices in `training`, or
+            of the `scan` at hand. `auto` is `training` where appearance is randomised.
     """
 
     kind: Literal["compact", "classic"] = "compact"
@@ -43,7 +43,8 @@ class Network(Record):
     scales: int = Field(default=3, ge=1, le=4)
     latent_channels: PositiveInt | None = 16
     dropout: float = Field(default=0, ge=0, lt=1)
-    encoders: Literal["auto", "shared", "statistics", "separate"] = "auto"
+    encoders: Literal["shared", "separate"] = "shared"
+    statistics: Literal["auto", "training", "scan"] = "auto"
 
 
 class Decoding(Record):
@@ -83,7 +84,7 @@ class Aligning(Record):
     kind: Literal[
         "marginal", "joint", "characteristic", "adversarial", "adversarial-joint", "none"
     ] = "marginal"
-    weight: Weight = 1.0
+    weight: Weight = 8.0
     ramp: Ramp = (0.0, 0.2)
     by_scale: tuple[PositiveFloat, ...] | None = None
     regions: Literal["blocks", "classes", "slice"] = "classes"
@@ -105,12 +106,12 @@ class VarDASettings(Settings):
         target_weight: Of the whole target VAE, the paper's alpha 2.
         entropy_weight: Of the prediction term within the target VAE.
         entropy_ramp: The shares of the run between which that rises from 0.
-        hard_guess: Take the likeliest class at the posterior's mean as a target pixel's label in
-            that term, not the sampled prediction itself.
+        entropy_by_structure: Divide each structure's part of that term by its predicted size.
         decay_steps: Multiply the rate by 0.9 this often, in place of the usual schedule.
     """
 
-    target_batch: int = Field(default=4, ge=0)
+    batch: int = Field(default=6, ge=2)
+    target_batch: int = Field(default=6, ge=0)
     samples: PositiveInt = 1
     prediction: Literal["cross-entropy", "mse"] = "cross-entropy"
     dice_weight: Weight = 1.0
@@ -118,13 +119,19 @@ class VarDASettings(Settings):
     kl_weight: Weight = 0.01
     reconstruction_weight: Weight = 0.1
     target_weight: Weight = 1.0
-    entropy_weight: Weight = 0.3
+    entropy_weight: Weight = 0.6
     entropy_ramp: Ramp = (0.1, 0.5)
-    hard_guess: bool = False
+    entropy_by_structure: bool = True
     decay_steps: PositiveInt | None = None
     network: Network = Network()
     decoder: Decoding = Decoding()
     alignment: Aligning = Aligning()
+
+    @property
+    def normalises_by_scan(self) -> bool:
+        asked = self.network.statistics
+        wanted = not self.randomise if asked == "auto" else asked == "scan"
+        return wanted and self.network.kind == "compact"
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -166,7 +173,7 @@ _PAPER = {
     "target_weight": 1.0,
     "entropy_weight": 0.0,
     "entropy_ramp": (0.0, 0.0),
-    "hard_guess": False,
+    "entropy_by_structure": False,
     "alignment.kind": "marginal",
     "alignment.weight": 2.5,
     "alignment.by_scale": (1.64, 0.82, 0.04),
@@ -179,14 +186,14 @@ _PAPER = {
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
     "baseline": _BASELINE,
-    "no-adapt": {**_OWN_TERMS, **_BASELINE, "target_batch": 0},
+    "no-adapt": {**_OWN_TERMS, **_BASELINE, "target_batch": 0, "network.statistics": "training"},
     **{f"decoder-{depth}": {"decoder.depth": depth} for depth in (0, 3, 7, 11)},
     **{f"weak-{depth}": {"decoder.depth": depth, "decoder.labels": False} for depth in (3, 7, 11)},
     "mse": {"prediction": "mse"},
     "one-encoder": {"network.encoders": "shared"},
     "separate-encoders": {"network.encoders": "separate"},
-    "by-position": {"alignment.regions": "blocks"},
-    "joint": {"alignment.kind": "joint"},
+    "by-position": {"alignment.regions": "blocks", "alignment.weight": 1.0},
+    "joint": {"alignment.kind": "joint", "alignment.weight": 1.0},
     "cfd": {"alignment.kind": "characteristic"},
     "adv": {"alignment.kind": "adversarial", "alignment.weight": 0.01},
     "adv-joint": {"alignment.kind": "adversarial-joint", "alignment.weight": 0.01},
