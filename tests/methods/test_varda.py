@@ -145,6 +145,12 @@ def test_the_two_alphas_and_the_ramp_scale_their_terms_alone(store):
     assert {name: (scaled[name] / plain[name]).item() for name in plain} == pytest.approx(expected)
 
 
+def test_randomisation_weakens_the_adapting_terms_alone(store):
+    weak, full = (terms_of(trainer_for(store, {"when_randomised": s})) for s in (0.25, 1))
+    changed = {name: (weak[name] / full[name]).item() for name in full if weak[name] != full[name]}
+    assert changed == pytest.approx({"distance": 0.25, "target_entropy": 0.25})
+
+
 @pytest.mark.parametrize(("preset", "reached"), [("decoder-3", True), ("weak-3", False)])
 def test_only_a_decoder_that_sees_the_prediction_teaches_the_segmenter(store, preset, reached):
     trainer = trainer_for(store, OWN_TERMS, preset)

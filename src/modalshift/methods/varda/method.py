@@ -19,7 +19,7 @@ from modalshift.methods.base import Method, Step, Terms, Update
 from modalshift.methods.lessons import Lessons
 from modalshift.methods.varda.alignment import discriminator_input, latent_distance
 from modalshift.methods.varda.autoencoders import Autoencoders, sample
-from modalshift.methods.varda.settings import PRESETS, VarDASettings, ramped
+from modalshift.methods.varda.settings import PRESETS, VarDASettings
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.unet import standardise
 from modalshift.networks.variational_unet import shrink_to
@@ -101,7 +101,7 @@ class VarDA(Method):
             yield "varda", terms
             return
 
-        weight = how.weight * ramped(how.ramp, step.progress)
+        weight = how.weight * settings.adapting(how.ramp, step.progress)
         # A target's pseudo-labelled and corrected slices are on neither side.
         sides = [(self._is_source[d], n >= labelled) for n, d in enumerate(domains)]
         if self.discriminator is None:
@@ -153,7 +153,7 @@ class VarDA(Method):
                 entropy = structure_entropy(guessed, step.gather)
             else:
                 entropy = conditional_entropy(guessed)
-            weight *= ramped(settings.entropy_ramp, step.progress)
+            weight *= settings.adapting(settings.entropy_ramp, step.progress)
             terms["target_entropy"] = weight * entropy
 
         both = torch.cat([truth, guessed.exp()])

@@ -18,12 +18,6 @@ Weight = Annotated[float, Field(ge=0)]
 Ramp = Annotated[tuple[float, float], AfterValidator(_rises)]
 
 
-def ramped(ramp: tuple[float, float], progress: float) -> float:
-    """0 until the ramp's start, 1 from its end, and a straight line between."""
-    start, end = ramp
-    return 1.0 if progress >= end else max(progress - start, 0) / max(end - start, 1e-9)
-
-
 class Network(Record):
     """The variational U-Net.
 
@@ -107,6 +101,8 @@ class VarDASettings(Settings):
         entropy_weight: Of the prediction term within the target VAE.
         entropy_ramp: The shares of the run between which that rises from 0.
         entropy_by_structure: Divide each structure's part of that term by its predicted size.
+        when_randomised: Scales the entropy and the alignment where appearance is randomised,
+            which leaves them little to do.
         decay_steps: Multiply the rate by 0.9 this often, in place of the usual schedule.
     """
 
@@ -122,10 +118,17 @@ class VarDASettings(Settings):
     entropy_weight: Weight = 0.6
     entropy_ramp: Ramp = (0.1, 0.5)
     entropy_by_structure: bool = True
+    when_randomised: Weight = 0.25
     decay_steps: PositiveInt | None = None
     network: Network = Network()
     decoder: Decoding = Decoding()
     alignment: Aligning = Aligning()
+
+    def adapting(self, ramp: tuple[float, float], progress: float) -> float:
+        """The share of its weight that the entropy or the alignment has, this far into a run."""
+        start, end = ramp
+        risen = 1.0 if progress >= end else max(progress - start, 0) / max(end - start, 1e-9)
+        return risen * (self.when_randomised if self.randomise else 1)
 
     @property
     def normalises_by_scan(self) -> bool:
