@@ -13,6 +13,7 @@ from modalshift.core.study import Domain, load_study
 from modalshift.inference.translation import Translator
 from modalshift.io.cases import find_cases
 from modalshift.metrics.translation import clusters, cyclic_error, organ_profiles
+from modalshift.reporting.charts import tiled
 
 _MOST_CASES = 10
 
@@ -89,7 +90,7 @@ class Measures:
             title, grid = next(iter(previews.items()))
         figure = Figure(figsize=(10, 8), layout="constrained")
         panel = figure.subplots()
-        panel.imshow(np.block([list(row) for row in grid]), cmap="gray", vmin=0, vmax=1)
+        panel.imshow(tiled(grid))
         panel.set(title=title, xticks=[], yticks=[])
         figure.savefig(picture, dpi=110, bbox_inches="tight")
 

@@ -205,7 +205,10 @@ def test_several_sources_translate_too(tmp_path, sources):
     trainer = trainer_for(make_store(tmp_path, ("ct", "t1", "t2"), sources), groups=2)
     assert trainer.take_step(0.3)["translator/structure"] > 0
     grid = next(iter(trainer.method.previews(trainer.step_at(1)).values()))
-    assert grid.shape == (3, 4, 48, 48)
+    assert grid.shape == (3, 4, 96, 96, 3)
+    coloured = grid[..., 0] != grid[..., 2]
+    assert 0 < coloured.float().mean() < 0.1
+    assert (coloured == coloured[:, :1]).all()
     assert 0 <= grid.min() < grid.max() <= 1
 
 

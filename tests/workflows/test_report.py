@@ -48,7 +48,7 @@ def awkward(trained_run, phantom_study, tmp_path_factory):
     nibabel.save(nibabel.Nifti1Image(noise, like.affine), images / "noise.nii.gz")
     model = run / "model/model.json"
     model.write_text(model.read_text().replace("stomach_wall", STRUCTURE))
-    np.savez(run / "previews.npz", **{"<b>ct as t2": np.full((2, 3, 8, 8), 0.5)})
+    np.savez(run / "previews.npz", **{"<b>ct as t2": np.full((2, 3, 8, 8, 3), 0.5)})
     return modalshift.report(run)
 
 

@@ -124,7 +124,10 @@ class Method(nn.Module, ABC):
         return None
 
     def previews(self, step: Step) -> dict[str, Tensor]:
-        """By title, grids of pictures for the report: (rows, columns, height, width), 0 to 1."""
+        """By title, grids of pictures for the report, from 0 to 1.
+
+        Each is (rows, columns, height, width), with a last axis of 3 if it is in colour.
+        """
         return {}
 
     def concerns(self, step: Step) -> list[str]:

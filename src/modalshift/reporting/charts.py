@@ -83,12 +83,16 @@ def previews(path: Path) -> dict[str, str]:
     pictures = {}
     with np.load(path, allow_pickle=False) as grids:
         for title, grid in grids.items():
-            rows, columns, height, width = grid.shape
-            sheet = grid.transpose(0, 2, 1, 3).reshape(rows * height, columns * width)
+            sheet = tiled(grid)
             step = -(-max(sheet.shape) // _LARGEST_PREVIEW)
-            greys = np.nan_to_num(sheet[::step, ::step].astype(np.float32)).clip(0, 1) * 255
-            pictures[title] = data_url(greys.astype(np.uint8), qualities=(92,))
+            levels = np.nan_to_num(sheet[::step, ::step].astype(np.float32)).clip(0, 1) * 255
+            pictures[title] = data_url(levels.astype(np.uint8), qualities=(92,))
     return pictures
+
+
+def tiled(grid: NDArray[np.float32]) -> NDArray[np.float32]:
+    """One picture from (rows, columns, height, width), grey or with colours last."""
+    return np.vstack([np.hstack(row) for row in grid])
 
 
 def _percent(values: ArrayLike, low: float, high: float) -> list[float]:

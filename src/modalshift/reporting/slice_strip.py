@@ -71,11 +71,11 @@ def slice_strip(
     )
 
 
-def data_url(greys: NDArray[np.uint8], qualities: tuple[int, ...] = _QUALITIES) -> str:
+def data_url(pixels: NDArray[np.uint8], qualities: tuple[int, ...] = _QUALITIES) -> str:
     """A WebP picture. A noisy one is compressed harder, so that a report's size is bounded."""
     for quality in qualities:
-        Image.fromarray(greys).save(file := io.BytesIO(), "WEBP", quality=quality, method=1)
-        if 8 * file.tell() <= _BITS_PER_PIXEL * greys.size:
+        Image.fromarray(pixels).save(file := io.BytesIO(), "WEBP", quality=quality, method=1)
+        if 8 * file.tell() <= _BITS_PER_PIXEL * pixels.size:
             break
     return "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()
 

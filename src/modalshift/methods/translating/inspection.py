@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_ENLARGEMENT = 2.0  # so that a contour is thinner than a pixel of the slice
+_ORANGE = (0.9, 0.6, 0.0)
 _FLAT = 0.1  # translations that differ by less than this share of what their inputs do
 _UNCHANGED = 0.015  # a mean change, on a scale of 0 to 1, that no eye would see
 _REACH = 4  # pixels over which a shift is sought
@@ -11,11 +13,13 @@ _UNRELATED = 0.3  # a correlation of edges below which the outline is another's
 
 
 def with_contours(images: Tensor, labels: Tensor) -> Tensor:
-    """(samples, any, rows, columns), with each structure's edge dotted in black and white."""
+    """From (samples, any, rows, columns) to enlarged pictures with contours, RGB last."""
+    images, labels = (
+        F.interpolate(each, scale_factor=_ENLARGEMENT, mode="bilinear") for each in (images, labels)
+    )
     inside = (labels > 0.5).float()
     edges = (F.max_pool2d(inside, 3, 1, 1) > inside).any(dim=1, keepdim=True)
-    rows, columns = (torch.arange(side, device=images.device) for side in images.shape[2:])
-    return torch.where(edges, ((rows[:, None] + columns) % 2).to(images.dtype), images)
+    return torch.where(edges[..., None], images.new_tensor(_ORANGE), images[..., None])
 
 
 def faults(inputs: Tensor, made: Tensor) -> list[str]:
