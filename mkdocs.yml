@@ -27,6 +27,7 @@ nav:
   - Methods:
       - self-training.md
       - varda.md
+      - varda-results.md
       - disentangler.md
   - results.md
   - architecture.md

@@ -23,13 +23,17 @@ METHODS = ("source-only", "augment", "self-training")
 GOOD_DICE = 0.75
 
 
+def volumes(masks: Path) -> dict[tuple[str, str], dict]:
+    """By case and structure. Unlike `predict`'s result, it has the cases of earlier calls too."""
+    with (masks / "volumes.csv").open(encoding="utf-8") as file:
+        return {(row["case"], row["structure"]): row for row in csv.DictReader(file)}
+
+
 def scored_cases(run: Path, study: Path, tuning: bool) -> list[dict]:
     """For each labelled target case: its true and estimated Dice, in all and by structure."""
     cases = []
     for domain, evaluation in harness.score(run, study, tuning=tuning).items():
-        table = run / "masks" / (f"{domain}-tune" if tuning else domain) / "volumes.csv"
-        with table.open(encoding="utf-8") as file:
-            rows = {(row["case"], row["structure"]): row for row in csv.DictReader(file)}
+        rows = volumes(run / "masks" / (f"{domain}-tune" if tuning else domain))
         by_case = defaultdict(dict)
         for each in (row for row in evaluation.rows if not np.isnan(row.dice)):
             by_case[each.case][each.structure] = each.dice
@@ -51,8 +55,9 @@ def label_free_score(run: Path, study: Path) -> float:
     loaded, qualities = load_study(study), []
     for name in loaded.targets:
         masks = run / "masks" / f"{name}-tune"
-        result = modalshift.predict(run, loaded.domains[name].images, masks, domain=name)
-        qualities += result.quality.values()
+        modalshift.predict(run, loaded.domains[name].images, masks, domain=name)
+        by_case = {case: float(row["case_quality"]) for (case, _), row in volumes(masks).items()}
+        qualities += by_case.values()
     return float(np.mean(qualities))
 
 

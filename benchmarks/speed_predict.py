@@ -2,7 +2,8 @@
 
     python benchmarks/speed_predict.py DATA
 
-The models are those of `speed_accuracy.py` at its longest budget, and are trained if missing.
+The models are those of `speed_accuracy.py`, and are trained if missing. nnU-Net predicts as fast
+after one step as after many, so `--minutes 0.1 --nnunet-batch 2` saves time when this runs alone.
 Warm is from a scan's file to its mask's, in a process that has already done one.
 """
 
@@ -72,10 +73,11 @@ def summed_up(seconds: list[float], peak_mb: float) -> dict:
 def main() -> None:
     parser = nnunet_rival.make_parser(__doc__)
     parser.add_argument("--task", default="abdomen")
+    parser.add_argument("--budget", default="12", help="the minutes of modalshift's model")
     parser.add_argument("--scans", type=int, default=3, help="of each target")
     options = parser.parse_args()
 
-    run, _ = accuracy.trained(options, options.task, max(options.minutes, key=float))
+    run, _ = accuracy.trained(options, options.task, options.budget)
     folder = options.work / f"speed-predict-{run.name}-{options.scans}"
     figures = harness.kept(folder, lambda folder: compare(options, run, folder))
     harness.record("speed-predict", figures)

@@ -1,6 +1,6 @@
 """The experiments of the VarDA paper, at equal steps, without randomisation or pseudo-labels.
 
-    python benchmarks/varda_paper.py DATA table4 table5 --steps 1000 --device cuda
+    python benchmarks/varda_paper.py DATA table4 table5 --steps 1500
 
 A run that several experiments share is trained once, and a stopped command goes on where it was.
 """
@@ -190,7 +190,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS, metavar="EXPERIMENT")
     parser.add_argument("--task", default="cardiac", help="the study's folder in DATA")
     budget = parser.add_mutually_exclusive_group()
-    budget.add_argument("--steps", type=int, default=1000, help="per run; 1000 by default")
+    budget.add_argument("--steps", type=int, default=1500, help="per run; 1500 by default")
     budget.add_argument("--minutes", type=float, help="per run, in place of equal steps")
     parser.add_argument("--seeds", type=int, default=3, help="for terms; the others use one")
     parser.add_argument("--cases", type=int, nargs="+", default=[5, 15], help="for cases")
