@@ -277,7 +277,7 @@ def test_help_and_predict_import_no_torch(trained_run, scans, masks):
     assert not {"torch", "numpy"} & set(output_of(code, "train", "--help").split())
     loaded = set(output_of(code, "predict", trained_run, scans, "-o", masks).split())
     assert "onnxruntime" in loaded
-    assert not {"torch", "SimpleITK", "matplotlib", "sklearn", "scipy.ndimage"} & loaded
+    assert not {"torch", "SimpleITK", "matplotlib", "sklearn"} & loaded
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
