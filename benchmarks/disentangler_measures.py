@@ -23,7 +23,8 @@ class Measures:
 
     def __init__(self, run: Path, study: Path) -> None:
         self.run, self.study = Run(run), load_study(study)
-        self.translator = Translator(modalshift.load(run))
+        self.model = modalshift.load(run)
+        self.translator = Translator(self.model)
         self.source = next(iter(self.study.sources))
         self.targets = [name for name in self.study.domains if name not in self.study.sources]
         self.scans = list(self._scans(self.study.domains[self.source]))
@@ -41,8 +42,13 @@ class Measures:
             yield window.image() / np.float32(255), window.labels(labels)[0] > 230, style
 
     def _translate(self, slices: np.ndarray, source: str, target: str, style) -> np.ndarray:
-        parts = np.array_split(slices, 1 + len(slices) // 8)
-        return np.concatenate([self.translator.slices(p, source, target, style) for p in parts])
+        """With the model's own masks, as `translate` has them, and never the true ones."""
+        stage = self.model.domain_for(source).stages[-1]
+        segmenter, made = self.model.session(stage.members[0].graph), []
+        for part in np.array_split(slices, 1 + len(slices) // 8):
+            masks = segmenter.run(None, {"slices": part[:, None]})[0][:, 1:]
+            made.append(self.translator.slices(part, masks, source, target, style))
+        return np.concatenate(made)
 
     def cyclic_errors(self) -> dict[str, dict[str, float]]:
         """By route, the mean and the deviation over the source's cases."""

@@ -1,28 +1,23 @@
 """The experiments of the disentangler's paper, at equal steps and one seed.
 
-    python benchmarks/disentangler_paper.py DATA worth table1 ablations --steps 5000 --device cuda
+    python benchmarks/disentangler_paper.py DATA worth ablations rivals --steps 1500
 
 A run that several experiments share is trained once, and a stopped command goes on where it was.
 Pictures show patients, so they stay in the runs' folders.
 """
 
-import hashlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
 import harness
 from disentangler_measures import Measures
+from harness import Outcome
 
 from modalshift.core.files import write_text
 from modalshift.core.study import load_study
 from modalshift.io.study_file import write_study
-from modalshift.methods.registry import settings_for
 from modalshift.workflows.phantoms import write_phantom_study
-
-OWN_TERMS = {"randomise": False, "pseudo_labels": False}
-Outcome = tuple[object, str]  # the figures, and Markdown
 
 # Jiang and Veeraraghavan, MICCAI 2020. Table 2's mean Dice, on T1 and T2:
 PUBLISHED = {
@@ -52,22 +47,6 @@ TWO_STEP_RISE = {"no-structure-discriminator": "+19%", "no-mode-seeking": "+27%"
 
 
 class Bench(harness.Experiment):
-    def run(
-        self,
-        method: str = "disentangler",
-        preset: str | None = None,
-        changes: Mapping[str, object] = OWN_TERMS,
-        study: Path | None = None,
-    ) -> dict:
-        """Train and score one variant, in a folder named by all that decides it."""
-        study, (amount, unit), device = study or self.study, self.budget, self.options.device
-        asked = settings_for(method, preset, changes), str(study.resolve()), self.budget, device
-        name = f"{method}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:10]}"
-        flags = ["--method", method, f"--{unit}", amount, "--device", device]
-        flags += ["--preset", preset] if preset else []
-        flags += [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
-        return {"run": name, **harness.train_and_score(study, self.options.work / name, *flags)}
-
     def measures(self, result: dict, study: Path | None = None) -> Measures:
         return Measures(self.options.work / result["run"], study or self.study)
 
@@ -82,11 +61,17 @@ class Bench(harness.Experiment):
         return harness.table(["Dice", *domains, *(["Published"] if comparable else [])], rows)
 
 
+def default(bench: Bench) -> Outcome:
+    """With randomisation and pseudo-labels."""
+    results = {"disentangler": bench.run("disentangler", changes={})}
+    return results, bench.dice_table(results)
+
+
 def worth(bench: Bench) -> Outcome:
     """The default, and translation alone beside no adaptation and randomisation alone."""
     results = {
-        "disentangler": bench.run(changes={}),
-        "disentangler, own terms": bench.run(),
+        "disentangler": bench.run("disentangler", changes={}),
+        "disentangler, own terms": bench.run("disentangler"),
         "source-only": bench.run("source-only", changes={}),
         "augment": bench.run("augment", changes={}),
     }
@@ -94,8 +79,8 @@ def worth(bench: Bench) -> Outcome:
 
 
 def table1(bench: Bench) -> Outcome:
-    """Cyclic errors, the t-SNE of organs, and the many-to-many grid."""
-    result = bench.run()
+    """Translation alone: Dice, cyclic errors, the t-SNE of organs, and the many-to-many grid."""
+    result = bench.run("disentangler")
     measures = bench.measures(result)
     errors = measures.cyclic_errors()
     distances = measures.cluster_distances(measures.run.folder / "organs.png")
@@ -109,6 +94,7 @@ def table1(bench: Bench) -> Outcome:
         for name, each in distances.items()
     ]
     tables = (
+        bench.dice_table({"disentangler, own terms": result}),
         harness.table(["Round trip", "Error, % of the range", "Published, no unit"], routes),
         harness.table(["Organs", "Gap, % of the range", "t-SNE distance", "Published"], organs),
     )
@@ -118,7 +104,7 @@ def table1(bench: Bench) -> Outcome:
 def ablations(bench: Bench) -> Outcome:
     """Without the structure discriminator, and without mode seeking."""
     presets = {"disentangler, own terms": None, **{name: name for name in TWO_STEP_RISE}}
-    results = {name: bench.run(preset=preset) for name, preset in presets.items()}
+    results = {name: bench.run("disentangler", preset) for name, preset in presets.items()}
     rows = []
     for name, result in results.items():
         result["cyclic_errors"] = errors = bench.measures(result).cyclic_errors()
@@ -131,7 +117,7 @@ def ablations(bench: Bench) -> Outcome:
 def rivals(bench: Bench) -> Outcome:
     """CycleGAN, SynSeg, and training on the targets' tuning labels."""
     results = {
-        "disentangler, own terms": bench.run(),
+        "disentangler, own terms": bench.run("disentangler"),
         "cyclegan": bench.run("cyclegan"),
         "synseg": bench.run("synseg"),
         "supervised": bench.run("source-only", study=_supervised_study(bench)),
@@ -166,7 +152,7 @@ def phantoms(bench: Bench) -> Outcome:
     if not study.exists():
         write_phantom_study(study.parent, contrasts=("ct", "t1", "t2", "stir"))
     results = {
-        "disentangler, own terms": bench.run(study=study),
+        "disentangler, own terms": bench.run("disentangler", study=study),
         "source-only": bench.run("source-only", study=study),
     }
     measures = bench.measures(results["disentangler, own terms"], study)
@@ -174,14 +160,16 @@ def phantoms(bench: Bench) -> Outcome:
     return results, bench.dice_table(results)
 
 
-EXPERIMENTS = {each.__name__: each for each in (worth, table1, ablations, rivals, phantoms)}
+EXPERIMENTS = {
+    each.__name__: each for each in (default, worth, table1, ablations, rivals, phantoms)
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = harness.parser(__doc__.splitlines()[0])
     parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--task", default="abdomen")
-    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--minutes", type=float, help="a budget in minutes instead")
     bench = Bench(parser.parse_args(arguments))
     budget = "{:g} {}".format(*bench.budget)

@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import hashlib
 import json
 import os
 import platform
@@ -21,9 +22,12 @@ import modalshift
 from modalshift.core.files import write_text
 from modalshift.core.run import Run
 from modalshift.core.study import load_study
+from modalshift.methods.registry import settings_for
 from modalshift.metrics.evaluation import Evaluation
 
 HERE = Path(__file__).parent
+OWN_TERMS = {"randomise": False, "pseudo_labels": False}
+Outcome = tuple[object, str]  # an experiment's figures, and Markdown
 
 
 def parser(description: str, *, data: bool = True) -> argparse.ArgumentParser:
@@ -49,6 +53,26 @@ class Experiment:
     def budget(self) -> tuple[float, str]:
         minutes = self.options.minutes
         return (minutes, "minutes") if minutes else (self.options.steps, "steps")
+
+    def run(
+        self,
+        method: str,
+        preset: str | None = None,
+        changes: Mapping[str, Any] = OWN_TERMS,
+        *,
+        study: Path | None = None,
+        seed: int = 0,
+        tuning: bool = False,
+    ) -> dict:
+        """Train and score one variant, in a folder named by all that decides it."""
+        study, (amount, unit), device = study or self.study, self.budget, self.options.device
+        asked = settings_for(method, preset, changes), str(study.resolve()), seed, self.budget
+        name = f"{method}-{hashlib.sha256(repr((asked, device)).encode()).hexdigest()[:10]}"
+        flags = ["--method", method, "--seed", seed, f"--{unit}", amount, "--device", device]
+        flags += ["--no-report", *(["--preset", preset] if preset else [])]
+        flags += [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
+        figures = train_and_score(study, self.options.work / name, *flags, tuning=tuning)
+        return {"run": name, **figures}
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def prepare(copy: Path, folder: Path, mm: float) -> tuple[Path, Path]:
         modalshift.dataset("mmwhs", folder / "cut", output=study.parent)
     derived = StudyData(load_study(study)).plans(EFFORT)[-1]
     side = round(FIELD_MM / mm)
-    fixed = {"spacing": mm, "slice_step": mm, "neighbour_mm": 0, "patch": (side, side)}
+    fixed = {"spacing": mm, "slice_step": mm, "patch": (side, side)}
     write_text(plan, Plans(stages=(derived.model_copy(update=fixed),)).model_dump_json(indent=2))
     return study, plan
 

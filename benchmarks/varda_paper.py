@@ -7,7 +7,6 @@ A run that several experiments share is trained once, and a stopped command goes
 
 import argparse
 import hashlib
-import json
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 import harness
 import torch
 import varda_figures
+from harness import OWN_TERMS, Outcome
 from varda_tables import CARDIAC, TABLE_4, TABLE_5, publish, scores_table
 
 from modalshift.core.study import load_study
@@ -25,33 +25,13 @@ from modalshift.io.study_file import write_study
 from modalshift.methods.registry import settings_for
 from modalshift.workflows.phantoms import write_phantom_study
 
-OWN_TERMS = {"randomise": False, "pseudo_labels": False}
-Outcome = tuple[object, str]  # the figures, and Markdown
-
 
 class Bench(harness.Experiment):
-    def run(
-        self,
-        preset: str | None = None,
-        changes: Mapping[str, Any] = OWN_TERMS,
-        *,
-        study: Path | None = None,
-        seed: int = 0,
-        tuning: bool = False,
-    ) -> dict:
-        """Train and score one variant, in a folder named by all that decides it."""
-        study, (amount, unit) = study or self.study, self.budget
-        asked = settings_for("varda", preset, changes), str(study.resolve()), seed, self.budget
-        key = hashlib.sha256(repr((asked, self.options.device)).encode()).hexdigest()[:10]
-        flags = ["--method", "varda", "--seed", seed, f"--{unit}", amount]
-        flags += ["--device", self.options.device, "--no-report"]
-        flags += ["--preset", preset] if preset else []
-        flags += [f"--set={name}={json.dumps(value)}" for name, value in changes.items()]
-        folder = self.options.work / f"varda-{key}"
-        return {"run": folder.name, **harness.train_and_score(study, folder, *flags, tuning=tuning)}
+    def varda(self, preset: str | None = None, *changes: Mapping[str, Any], **how: Any) -> dict:
+        return self.run("varda", preset, *changes, **how)
 
     def folder(self, preset: str | None = None, study: Path | None = None) -> Path:
-        return self.options.work / self.run(preset, study=study)["run"]
+        return self.options.work / self.varda(preset, study=study)["run"]
 
 
 def mean_dice(result: dict) -> float:
@@ -61,20 +41,20 @@ def mean_dice(result: dict) -> float:
 def table4(bench: Bench) -> Outcome:
     """No adaptation, the same network without VarDA's terms, CFDnet's distance, and VarDA."""
     presets = {"NoAdapt": "no-adapt", "Baseline": "baseline", "CFDnet": "cfd", "VarDA": None}
-    results = {name: bench.run(preset) for name, preset in presets.items()}
+    results = {name: bench.varda(preset) for name, preset in presets.items()}
     return results, scores_table(results, TABLE_4, CARDIAC)
 
 
 def table5(bench: Bench) -> Outcome:
     """The decoder's depth, and the weak decoder."""
-    results = {preset: bench.run(preset) for preset in TABLE_5}
+    results = {preset: bench.varda(preset) for preset in TABLE_5}
     return results, scores_table(results, TABLE_5, CARDIAC)
 
 
 def adversarial(bench: Bench) -> Outcome:
     """Section 4.4: discriminators in place of the distance."""
     presets = {"DAVAE-Adv": "adv", "DAVAE-AdvJoint": "adv-joint", "VarDA": None}
-    results = {name: bench.run(preset) for name, preset in presets.items()}
+    results = {name: bench.varda(preset) for name, preset in presets.items()}
     return results, scores_table(results, {"VarDA": TABLE_4["VarDA"]}, CARDIAC)
 
 
@@ -87,7 +67,7 @@ def weights(bench: Bench) -> Outcome:
     )
     results = {
         a2: {
-            a3: bench.run(
+            a3: bench.varda(
                 None, OWN_TERMS | {"target_weight": a2, "alignment.weight": a3}, tuning=True
             )
             for a3 in alphas3
@@ -105,7 +85,7 @@ def cases(bench: Bench) -> Outcome:
     for name, domain in study.domains.items():
         every = len(find_cases(domain, study.structures))
         results[name] = {
-            count: bench.run(study=_first_cases(bench, name, count) if count < every else None)
+            count: bench.varda(study=_first_cases(bench, name, count) if count < every else None)
             for count in sorted({min(each, every) for each in bench.options.cases} | {every})
         }
     curves = {name: {n: mean_dice(r) for n, r in runs.items()} for name, runs in results.items()}
@@ -158,7 +138,7 @@ def terms(bench: Bench) -> Outcome:
         "Default": (None, {}),
     }
     results = {
-        name: [bench.run(*variant, seed=seed) for seed in range(bench.options.seeds)]
+        name: [bench.varda(*variant, seed=seed) for seed in range(bench.options.seeds)]
         for name, variant in variants.items()
     }
     dice = {name: list(map(mean_dice, runs)) for name, runs in results.items()}
@@ -170,9 +150,9 @@ def abdomen(bench: Bench) -> Outcome:
     """CT to MR, as in the paper's other task, on DATA/abdomen."""
     study = bench.options.data / "abdomen" / "study.toml"
     results = {
-        "Baseline": bench.run("baseline", study=study),
-        "VarDA's own terms": bench.run(study=study),
-        "Default": bench.run(None, {}, study=study),
+        "Baseline": bench.varda("baseline", study=study),
+        "VarDA's own terms": bench.varda(study=study),
+        "Default": bench.varda(None, {}, study=study),
     }
     return results, scores_table(results)
 

@@ -18,7 +18,6 @@ def plan_with(**changes):
         "follow_stack": False,
         "spacing": 4,
         "slice_step": 1,
-        "neighbour_mm": 0,
         "patch": (32, 32),
         "ct_window": (-200, 300),
         "rotate_freely": False,

@@ -63,7 +63,6 @@ def save_model(folder, *sources):
         follow_stack=False,
         spacing=2,
         slice_step=4,
-        neighbour_mm=0,
         patch=(64, 64),
         ct_window=(-1000, 1000),
         percentiles=(0, 99.9),

@@ -8,57 +8,16 @@ import torch
 from torch import nn
 
 from modalshift.core.errors import UsageError
-from modalshift.core.plan import Plan
-from modalshift.methods.disentangler.first_curves import first_curves
 from modalshift.methods.registry import settings_for
 from modalshift.methods.translating.inspection import faults
 from modalshift.networks.discriminators import BCIN
-from modalshift.preparation.orientation import AXIAL
-from modalshift.preparation.store import Prepared, Store
-from modalshift.sampling.batch import Pool
 from modalshift.training.loop import make_trainer
-
-PLAN = Plan(
-    directions=AXIAL.tolist(),
-    follow_stack=False,
-    spacing=5,
-    slice_step=5,
-    neighbour_mm=5,
-    patch=(48, 48),
-    ct_window=(-175, 275),
-    rotate_freely=False,
-    mirror=False,
-    widths=(4, 4, 4, 4, 4),
-    pieces=(1,),
-)
-TINY = {"sizes.width": 8, "sizes.critic": 4, "sizes.encoder_blocks": 1}
-# Fat under the skin, muscle, and an organ.
-LEVELS = {"ct": (15, 110, 200), "t1": (230, 90, 120), "t2": (30, 60, 240), "pd": (160, 140, 90)}
-
-
-def make_store(folder, domains, sources=("ct",)):
-    rng, scans = np.random.default_rng(0), []
-    for domain in domains:
-        for case in "ab":
-            centres = rng.uniform(21, 27, (4, 2, 1, 1))
-            radius = np.linalg.norm(np.indices(PLAN.patch) - centres, axis=1)
-            layers = [radius < 6, radius < 13, radius < 20]
-            image = np.select(layers, LEVELS[domain][::-1]) * rng.normal(1, 0.02, radius.shape)
-            labels = layers[0][:, None] * np.uint8(255), np.ones((4, 1), bool)
-            labelled = domain in sources
-            image = image.clip(0, 255).astype(np.uint8)
-            scans.append(Prepared(domain, case, labelled, 5, image, labels if labelled else None))
-    return Store.write(folder, "key", PLAN, scans)
+from tests.methods.rings import make_store, trainer_for
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     return make_store(tmp_path_factory.mktemp("store"), ("ct", "t1", "t2"))
-
-
-def trainer_for(store, method="disentangler", preset=None, **changes):
-    settings = settings_for(method, preset, TINY | changes)
-    return make_trainer(method, settings, store, 0, torch.device("cpu"))
 
 
 def weights(*networks):
@@ -174,30 +133,15 @@ def test_cyclegan_translates_first_and_segments_afterwards(store):
 
 
 def test_a_restored_trainer_goes_on_as_the_first_does(store):
-    first, second = (trainer_for(store, refill_every=3, bank=6) for _ in range(2))
+    first, second = (
+        trainer_for(store, refill_every=3, bank=6, translator_every=1) for _ in range(2)
+    )
     for progress in (0, 0.2, 0.55):
         first.take_step(progress)
     second.load_state_dict(deepcopy(first.state_dict()))
     for progress in (0.56, 0.58):
         assert first.take_step(progress) == second.take_step(progress)
     assert torch.equal(weights(first.method), weights(second.method))
-
-
-def test_a_slice_and_its_neighbours_share_one_style(store):
-    trainer = trainer_for(store)
-    draw = trainer.step_at(0).draw("test", 2)
-    batch = Pool.labelled(store).draw(draw)
-    batch.images[:] = batch.images[:1, :1].clone()
-    made = trainer.method.translate(batch, "t2", draw).images
-    torch.testing.assert_close(made[:, 0], made[:, 2])
-    assert (made[0] - made[1]).abs().max() > 1e-3
-
-
-def test_the_first_curve_turns_dark_fat_bright_without_labels(store):
-    knots, heights = first_curves(store)
-    fat, muscle, organ = np.interp(np.array(LEVELS["ct"]) / 255, knots[0], heights[0, 1]) * 255
-    assert fat > 1.5 * max(muscle, organ)
-    assert (heights[..., 0] == 0).all()
 
 
 @pytest.mark.parametrize("sources", [("ct", "t1"), ("ct", "t1", "t2")])

@@ -90,7 +90,7 @@ def test_the_saved_graph_equals_the_network_at_any_size(trained, store, tmp_path
     segmenters = trained[0].averages.by_domain
     members = export_segmenters(segmenters, store.plan, tmp_path)
     assert set(members) == set(store.domains)
-    slices = torch.rand(3, store.plan.channels, 48, 64, generator=torch.Generator().manual_seed(0))
+    slices = torch.rand(3, 1, 48, 64, generator=torch.Generator().manual_seed(0))
     for domain, member in members.items():
         session = onnxruntime.InferenceSession(tmp_path / member.graph)
         probabilities = session.run(None, {"slices": slices.numpy()})[0]

@@ -31,7 +31,6 @@ PLAN = Plan(
     follow_stack=False,
     spacing=1,
     slice_step=1,
-    neighbour_mm=0,
     patch=(32, 32),
     ct_window=(0, 1),
     rotate_freely=False,
@@ -249,12 +248,12 @@ def test_two_processes_find_the_distance_of_the_whole_batch(regions):
     [(None, OWN_TERMS), (None, {"network.widths": (8, 8, 8, 8, 8)}), ("paper", NARROW)],
 )
 def test_the_exported_graph_matches_torch_at_another_size(tmp_path, preset, changes):
-    store = make_store(tmp_path, plan=PLAN.model_copy(update={"neighbour_mm": 1}))
+    store = make_store(tmp_path)
     trainer = trainer_for(store, changes, preset)
     trainer.take_step(0.3)
     network = trainer.averages.by_domain["x"]
-    graph = to_onnx(network, {"slices": torch.zeros(1, 3, 16, 16)}, "logits")
-    slices = torch.rand(2, 3, 48, 80, generator=torch.Generator().manual_seed(0))
+    graph = to_onnx(network, {"slices": torch.zeros(1, 1, 16, 16)}, "logits")
+    slices = torch.rand(2, 1, 48, 80, generator=torch.Generator().manual_seed(0))
     (logits,) = onnxruntime.InferenceSession(graph).run(None, {"slices": slices.numpy()})
     assert logits.shape == (2, 2, 48, 80)
     np.testing.assert_allclose(logits, network(slices), atol=1e-3)

@@ -10,7 +10,7 @@ from modalshift.networks.unet import UNet
 
 def test_it_equals_batch_norm_on_the_slices_given_in_training_and_prediction():
     torch.manual_seed(0)
-    reference, slices = UNet(1, 3, (4, 8, 8, 8)).train(), torch.rand(5, 1, 32, 48)
+    reference, slices = UNet(3, (4, 8, 8, 8)).train(), torch.rand(5, 1, 32, 48)
     normalise_by_scan(network := deepcopy(reference))
     assert needs_whole_scan(network)
     assert not needs_whole_scan(reference)

@@ -82,7 +82,7 @@ def test_the_order_of_storage_does_not_matter(run, ct):
 
 def test_detail_finer_than_the_network_survives_to_the_edge_of_the_view(run):
     translator = Translator(modalshift.load(run))
-    translator.slices = lambda slices, **_: 1 - slices
+    translator.slices = lambda slices, masks, **_: 1 - slices
     rng = np.random.default_rng(0)
     blocks = np.kron(rng.uniform(-60, 160, (30, 30, 3)), np.ones((12, 12, 1)))
     scan = blocks + rng.uniform(-40, 40, blocks.shape)
@@ -91,6 +91,20 @@ def test_detail_finer_than_the_network_survives_to_the_edge_of_the_view(run):
     error = np.abs(made - 1000 * (high - scan) / (high - low))
     detail = 1000 * np.abs(scan - blocks).mean() / (high - low)
     assert max(error.mean(), error[:20, :20].mean()) < detail / 2
+
+
+def test_the_translator_is_shown_the_models_own_masks(run, trained_run, ct):
+    model, volume, shown = modalshift.load(run), read(ct), []
+    trained, translator = modalshift.load(trained_run), Translator(model)
+    model.segment = lambda scan, kind, _: trained.segment(scan, kind, trained.domain_for("ct"))
+    translator.slices = lambda slices, masks, **_: shown.append(masks) or slices
+    translator.translate(volume, "ct", "t2", None)
+    pixel_ml = (
+        model.domain_for("ct").stages[-1].plan.spacing ** 2 * volume.geometry.spacing[2] / 1000
+    )
+    predicted = list(trained.assess(volume, domain="ct").volumes_ml.values())
+    assert min(predicted) > 0
+    assert shown[0].sum(axis=(0, 2, 3)) * pixel_ml == pytest.approx(predicted, rel=0.05)
 
 
 @pytest.mark.parametrize("method", ["disentangler", "cyclegan"])
@@ -103,10 +117,12 @@ def test_the_exported_graph_is_the_trained_network(phantom_study, run, tmp_path,
     network, translator = trainer.method.translator(), Translator(modalshift.load(run))
     assert translator.has_styles != isinstance(network, Cycles)
     slices, style = store.images[2:5] / np.float32(255), translator.random_style(3)
+    masks = store.labels[2:5] / np.float32(255)
     for way in ([0, 1], [1, 0]):
         told = [*torch.eye(2)[way], torch.from_numpy(style)]
-        expected = network(torch.from_numpy(slices)[:, None], *(t.expand(3, -1) for t in told))
-        made = translator.slices(slices, *(store.domains[n] for n in way), style)
+        shown = torch.from_numpy(slices)[:, None], torch.from_numpy(masks)
+        expected = network(*shown, *(t.expand(3, -1) for t in told))
+        made = translator.slices(slices, masks, *(store.domains[n] for n in way), style)
         np.testing.assert_allclose(made, expected.detach()[:, 0], atol=1e-3)
 
 

@@ -18,7 +18,6 @@ class Plan(Record):
         follow_stack: Cut a thick-sliced scan along its own slices, wherever they point.
         spacing: Millimetres between pixels.
         slice_step: Slices closer than this many millimetres are averaged together.
-        neighbour_mm: The network also sees the slices this far to either side; 0 for none.
         patch: Rows and columns that the network trains on.
         ct_window: The Hounsfield units that become 0 and 1.
         percentiles: The percentiles that become 0 and 1 in every other modality.
@@ -32,7 +31,6 @@ class Plan(Record):
     follow_stack: bool
     spacing: PositiveFloat
     slice_step: PositiveFloat
-    neighbour_mm: float = Field(ge=0)
     patch: tuple[PositiveInt, PositiveInt]
     ct_window: tuple[float, float]
     percentiles: tuple[float, float] = (0.5, 99.5)
@@ -45,10 +43,6 @@ class Plan(Record):
     def stride(self) -> int:
         """What the sides of the network's input must be a multiple of."""
         return 16
-
-    @property
-    def channels(self) -> int:
-        return 3 if self.neighbour_mm else 1
 
     @property
     def classes(self) -> int:

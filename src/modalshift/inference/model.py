@@ -21,7 +21,7 @@ from modalshift.inference.views import Opinions
 from modalshift.inference.wrong_input import examine
 from modalshift.preparation.cleaning import clean
 from modalshift.preparation.intensity import Box
-from modalshift.preparation.window import Window, with_neighbours
+from modalshift.preparation.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class Model:
         modality, misfits = examine(volume, chosen.modality)
         # The products are small, and BLAS's threads would spin on the cores that the network needs.
         with _thread_pools().limit(limits=1, user_api="blas"):
-            frames = [self._segment(frame, modality, chosen) for frame in volume.frames()]
+            frames = [self.segment(frame, modality, chosen) for frame in volume.frames()]
         return Assessment.of(volume, frames, misfits, self.structures)
 
     def locate(self, volume: Volume, modality: str, stages: tuple[Stage, ...]) -> Box | None:
@@ -109,9 +109,10 @@ class Model:
             around = window.locate(self._probabilities(window, stage))
         return around
 
-    def _segment(
+    def segment(
         self, volume: Volume, modality: str, domain: DomainModel
     ) -> tuple[NDArray[np.uint8], Verdict]:
+        """The class of each voxel of a 3D scan, and how far to trust them."""
         last, plan = domain.stages[-1], domain.stages[-1].plan
         around = self.locate(volume, modality, domain.stages[:-1])
         window = Window(volume, plan, modality, around=around, grow=True)
@@ -132,13 +133,12 @@ class Model:
             return np.mean([each.run(None, {"slices": slices})[0] for each in sessions], axis=0)
 
         image = window.image()
-        seen = with_neighbours(len(image), window.slice_step, stage.plan)
         result = np.empty((len(image), stage.plan.classes, *image.shape[1:]), np.float32)
         whole = any(member.whole_scan for member in stage.members)
         at_once = len(image) if whole else _SLICES_AT_ONCE
         for first in range(0, len(image), at_once):
             some = slice(first, first + at_once)
-            slices = np.divide(image[seen[some]], 255, dtype=np.float32)
+            slices = np.divide(image[some, None], 255, dtype=np.float32)
             result[some] = opinions.gather(network, slices, whole) if opinions else network(slices)
         clean(result, stage.plan.pieces)
         return result

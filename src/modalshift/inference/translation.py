@@ -20,6 +20,8 @@ _FEATHER = 6  # pixels over which the training window fades into the whole view
 _FAINT = 0.02**2  # a local variance below which detail is taken to be noise
 _STEEPEST = 2  # the most that detail is amplified
 
+Network = Callable[[Floats, Floats], Floats]  # from slices and their masks
+
 
 class Translator:
     """A saved model's translator.
@@ -73,8 +75,13 @@ class Translator:
             self._fill(made, frame, source, target, network)
         return Volume(result, volume.affine, oriented=volume.oriented, header=volume.header)
 
-    def slices(self, slices: Floats, source: str, target: str, style: Floats) -> Floats:
-        """(slices, rows, columns) on the network's own grid and scale, in and out."""
+    def slices(
+        self, slices: Floats, masks: Floats, source: str, target: str, style: Floats
+    ) -> Floats:
+        """(slices, rows, columns) on the network's own grid and scale, in and out.
+
+        `masks` is (slices, structures, rows, columns): each structure's share of each pixel.
+        """
         domains, session = self._saved.domains, self._model.session(self._saved.graph)
         codes = np.eye(len(domains), dtype=np.float32)
         told = {
@@ -83,7 +90,7 @@ class Translator:
             "style": style,
         }
         inputs = {name: np.tile(each, (len(slices), 1)) for name, each in told.items()}
-        inputs["slices"] = slices[:, None]
+        inputs |= {"slices": slices[:, None], "masks": masks}
         # A graph leaves out the inputs that its network ignores.
         wanted = {each.name: inputs[each.name] for each in session.get_inputs()}
         return session.run(None, wanted)[0][:, 0]
@@ -104,17 +111,14 @@ class Translator:
         return Window(volume, chosen.stages[-1].plan, chosen.modality, around=around, grow=True)
 
     def _fill(
-        self,
-        made: Volume,
-        volume: Volume,
-        source: str,
-        target: str,
-        network: Callable[[Floats], Floats],
+        self, made: Volume, volume: Volume, source: str, target: str, network: Network
     ) -> None:
         origin, goal = self._model.domain_for(source), self._model.domain_for(target)
         plan = origin.stages[-1].plan
         orientation = orientation_for(volume.geometry, plan)
         slices, result = orientation.apply(volume.array), orientation.apply(made.array)
+        classes = orientation.apply(self._model.segment(volume, origin.modality, origin)[0])
+        structures = np.arange(1, plan.classes)[:, None, None]
         field = slices.shape[1:] * orientation.spacing(volume.geometry)[1:]
         patch = plan.stride * np.ceil(field / plan.spacing / plan.stride).astype(int)
         wide = plan.model_copy(update={"patch": tuple(np.maximum(patch, plan.patch).tolist())})
@@ -130,9 +134,10 @@ class Translator:
             some = slice(first, first + _SLICES_AT_ONCE)
             fine = (slices[some].astype(np.float32) - low) / max(high - low, 1e-30)
             fine = fine.clip(0, 1)
-            values = trust * _with_detail(central, fine, network)
+            masks = (classes[some, None] == structures).astype(np.float32)
+            values = trust * _with_detail(central, fine, masks, network)
             if not covered.all():
-                values += (1 - trust) * _with_detail(whole, fine, network)
+                values += (1 - trust) * _with_detail(whole, fine, masks, network)
             # The network's pixels are coarse, and would smear the skin into the air.
             air = (fine < BLACK) & ~inside_body(fine)
             values = np.where(air, 0, values.clip(0, 1))
@@ -144,14 +149,14 @@ class Translator:
             result[some] = np.rint(values)
 
 
-def _with_detail(window: Window, fine: Floats, network: Callable[[Floats], Floats]) -> Floats:
+def _with_detail(window: Window, fine: Floats, masks: Floats, network: Network) -> Floats:
     """The translation of `fine`, on its own pixels.
 
     What is too fine for the network is carried over by the local slope of output against input,
     as in a guided filter (He et al., 2010). So an edge stays sharp, even one whose sides swap.
     """
     seen = window.shrink(fine)
-    made = network(seen)
+    made = network(seen, window.shrink(masks))
     local = partial(ndimage.uniform_filter, size=(1, 3, 3))
     mean = local(seen)
     slope = (local(seen * made) - mean * local(made)) / (local(seen * seen) - mean**2 + _FAINT)

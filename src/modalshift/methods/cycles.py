@@ -16,7 +16,6 @@ from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
 from modalshift.networks.translators import Cycles
 from modalshift.preparation.store import Store
-from modalshift.sampling.batch import middle
 
 
 class CycleSettings(TranslatingSettings):
@@ -32,7 +31,7 @@ class CycleSettings(TranslatingSettings):
 
 
 _PLAIN = {"randomise": False, "pseudo_labels": False}
-CYCLEGAN = _PLAIN | {"translator_every": 1, "translator_until": 0.3, "segmenter_from": 0.3}
+CYCLEGAN = _PLAIN | {"translator_every": 1, "translator_until": 0.2, "segmenter_from": 0.2}
 SYNSEG = _PLAIN | {"segmentation": 1}
 
 
@@ -62,18 +61,18 @@ class CycleMethod(Translating):
         settings = self.settings
         draw = step.draw("groups", whole_shares(settings.groups, step))
         labelled = self.warped(self.lessons.labelled.draw(draw), draw)
-        source = middle(labelled.images)
+        source = labelled.images
         cycle, segmentation, trials = [], [], []
         for n, domain in enumerate(self.store.targets):
             there, back = self.cycles.there[n], self.cycles.back[n]
-            target = middle(self.warped(self.pools[domain].draw(draw), draw).images)
+            target = self.warped(self.pools[domain].draw(draw), draw).images
             as_target, as_source = there(source), back(target)
             cycle.append(absolute_error(signed(back(as_target)), signed(source)))
             cycle.append(absolute_error(signed(there(as_source)), signed(target)))
             trials.append((self.target_critics[n], signed(target), signed(as_target)))
             trials.append((self.source_critics[n], signed(source), signed(as_source)))
             if settings.segmentation:
-                segmentation.append(self.label_error(self.judge(step, domain, as_target), labelled))
+                segmentation.append(self.label_error(step.averaged[domain](as_target), labelled))
 
         fooling = [fooling_loss(critic(fake)) for critic, _, fake in trials]
         terms = {

@@ -38,18 +38,29 @@ class PseudoLabels(nn.Module):
         self._labels: dict[int, torch.Tensor] = {}
         self._pool: Pool | None = None
 
+    @property
+    def labels(self) -> dict[StoredScan, NDArray[np.uint8]]:
+        """This round's, laid out as the store's labels are."""
+        return {self._queue[place]: each.numpy() for place, each in self._labels.items()}
+
     def pool(self, step: Step) -> Pool | None:
         """The slices to draw from at this step, or None before their time."""
+        if self.relabel_if_due(step):
+            self._make_pool()
+        return self._pool
+
+    def relabel_if_due(self, step: Step) -> bool:
         settings = self._settings
         if not (settings.pseudo_labels and self._queue) or step.progress < settings.pseudo_start:
-            return None
+            return False
         length = (1 - settings.pseudo_start) / settings.pseudo_rounds
         due = 1 + int((step.progress - settings.pseudo_start) / length)
-        if due > self._round:
-            self._round = due
-            steps = length * step.number / step.progress if step.number else np.inf
-            self._relabel(step, draws=steps * settings.batch * settings.pseudo_share)
-        return self._pool
+        if due <= self._round:
+            return False
+        self._round = due
+        steps = length * step.number / step.progress if step.number else np.inf
+        self._relabel(step, draws=steps * settings.batch * settings.pseudo_share)
+        return True
 
     @in_float32()
     def _relabel(self, step: Step, draws: float) -> None:
@@ -64,7 +75,6 @@ class PseudoLabels(nn.Module):
             self._labels[self._next] = self._label(scan, teachers[scan.domain], step.device)
             self._next = (self._next + 1) % len(self._queue)
             slices += scan.count
-        self._make_pool()
 
     def _teacher(self, domain: str, step: Step) -> nn.Module:
         """The averaged segmenter, with batch-norm statistics from the domain's own slices.
@@ -85,10 +95,7 @@ class PseudoLabels(nn.Module):
         return (255 * sharpened[:, 1:] / sharpened.sum(1, keepdim=True)).round_().byte()
 
     def _make_pool(self) -> None:
-        labels = [each.numpy() for each in self._labels.values()]
-        scans = [self._queue[place] for place in self._labels]
-        occupied = [each.max(axis=(1, 2, 3)) > 127 for each in labels]
-        self._pool = Pool(self._store, scans, labels, occupied=occupied) if scans else None
+        self._pool = Pool.of_masks(self._store, self.labels) if self._labels else None
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"round": self._round, "next": self._next, "labels": self._labels}
@@ -103,7 +110,7 @@ def predict_stored(
     segmenter: nn.Module, store: Store, scan: StoredScan, device: torch.device
 ) -> NDArray[np.float32]:
     """(slices, classes, rows, columns): probabilities for one scan of the store."""
-    images = torch.from_numpy(store.images[store.neighbours[scan.slices]])
+    images = torch.from_numpy(store.images[scan.slices, None].copy())
     batches = [images] if needs_whole_scan(segmenter) else images.split(16)
     parts = [segmenter(part.to(device) / 255).float().softmax(1) for part in batches]
     return torch.cat(parts).cpu().contiguous().numpy()

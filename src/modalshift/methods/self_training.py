@@ -18,7 +18,7 @@ class SelfTraining(Method):
         super().__init__(settings, store)
         self.settings = settings
         self.lessons = Lessons(settings, store)
-        self.unet = UNet(store.plan.channels, store.plan.classes, store.plan.widths)
+        self.unet = UNet(store.plan.classes, store.plan.widths)
 
     def updates(self) -> dict[str, Update]:
         return {"segmenter": Update([self.unet], self.settings.optimiser)}

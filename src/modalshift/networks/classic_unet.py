@@ -26,9 +26,9 @@ def _block(taken: int, made: int) -> nn.Sequential:
 class ClassicUNet(nn.Module):
     """Two convolutions at each scale, max pooling, and concatenated skips. It has no head."""
 
-    def __init__(self, channels: int, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self.down = nn.ModuleList(_block(*pair) for pair in pairwise([channels, *widths]))
+        self.down = nn.ModuleList(_block(*pair) for pair in pairwise([1, *widths]))
         self.up = nn.ModuleList(_block(fine + coarse, fine) for fine, coarse in pairwise(widths))
 
     def features(self, images: Tensor, dropout: Tensor | None = None) -> list[Tensor]:

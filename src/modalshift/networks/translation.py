@@ -126,8 +126,13 @@ class Translator(nn.Module):
 
     style_size = 0
 
-    def forward(self, slices: Tensor, source: Tensor, target: Tensor, style: Tensor) -> Tensor:
-        """(samples, 1, rows, columns) in and out. `source` and `target` are one-hot codes."""
+    def forward(
+        self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
+    ) -> Tensor:
+        """(samples, 1, rows, columns) in and out. `source` and `target` are one-hot codes.
+
+        `masks` has each structure's share of each pixel, for a translator that wants them.
+        """
         raise NotImplementedError
 
     def style_of(self, slices: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from modalshift.core.records import Record
-from modalshift.networks.curves import IntensityCurves
+from modalshift.networks.palette import Palette
 from modalshift.networks.translation import (
     ContentEncoder,
     Generator,
@@ -19,7 +19,7 @@ from modalshift.networks.translation import (
     signed,
 )
 
-_BEND = 0.3  # the most that each of the generator's maps adds to the curve
+_BEND = 0.3  # the most that each of the generator's maps adds to the palette's picture
 _AIR_GLOW = 0.15  # the share of that which it may add where its input is black
 
 
@@ -43,10 +43,11 @@ class Sizes(Record):
 
 
 class Encoded(NamedTuple):
-    """Slices without their style. `ramps` are those of `IntensityCurves`, or empty."""
+    """Slices without their style, and what a palette needs of the slices themselves."""
 
     content: Tensor
-    ramps: Tensor
+    slices: Tensor
+    masks: Tensor
     source: Tensor
 
     def pick(self, places: Tensor) -> "Encoded":
@@ -56,41 +57,45 @@ class Encoded(NamedTuple):
 class Disentangler(Translator):
     """G(Ec(x), Ls(style), domain).
 
-    With `curves`, the generator paints no slice of its own. It bends an intensity curve from place
-    to place, so edges stay where the input has them, and air stays dark.
+    With a `palette`, the generator paints no slice of its own. It bends the palette's picture from
+    place to place, so edges stay where the input has them, and air stays dark.
     """
 
-    def __init__(self, sizes: Sizes, domains: int, curves: IntensityCurves | None) -> None:
+    def __init__(self, sizes: Sizes, domains: int, palette: Palette | None) -> None:
         super().__init__()
         self.style_size = sizes.style
-        self.curves = curves
+        self.palette = palette
         self.content_encoder = ContentEncoder(sizes.width, sizes.stride, sizes.encoder_blocks)
         self.style_encoder = StyleEncoder(sizes.width, sizes.style)
         self.latent_scale = latent_scale(sizes.style, sizes.width, sizes.blocks * sizes.width)
-        growth, outputs = (sizes.stride, 1) if curves is None else (sizes.stride // 2, 4 * domains)
+        growth, outputs = (sizes.stride // 2, 4 * domains) if palette else (sizes.stride, 1)
         self.generator = Generator(sizes.width, sizes.blocks, domains, growth, outputs)
+        if palette:
+            for parameter in self.generator.head.parameters():
+                nn.init.zeros_(parameter)
 
-    def encode(self, slices: Tensor, source: Tensor) -> Encoded:
-        if self.curves is None:
-            return Encoded(self.content_encoder(slices), slices[:, :0], source)
-        ramps = self.curves.ramps(slices, source)
-        return Encoded(self.content_encoder(ramps.mean(1, keepdim=True)), ramps, source)
+    def encode(self, slices: Tensor, masks: Tensor, source: Tensor) -> Encoded:
+        seen = self.palette.ramps(slices, source).mean(1, keepdim=True) if self.palette else slices
+        return Encoded(self.content_encoder(seen), slices, masks, source)
 
     def decode(self, encoded: Encoded, target: Tensor, style: Tensor) -> Tensor:
-        maps = self.generator(encoded.content, target, self.latent_scale(style))
-        if self.curves is None:
+        content, slices, masks, source = encoded
+        maps = self.generator(content, target, self.latent_scale(style))
+        if self.palette is None:
             return (maps.tanh() + 1) / 2
         # Each domain has four maps of its own. Unbounded, they grow into bright blobs.
         own = torch.stack(maps.split(4, dim=1), dim=1) * target[..., None, None, None]
         maps = F.interpolate(_BEND * (own.sum(1) / 2).tanh(), scale_factor=2.0, mode="bilinear")
         glow, shift, slope, bend = maps.split(1, dim=1)
-        tissue, level = encoded.ramps[:, :1], signed(encoded.ramps.mean(1, keepdim=True))
-        # The curve learns from its own terms: a critic's gradients would drown them.
-        curved = self.curves(encoded.ramps, encoded.source, target).detach()
-        return curved + tissue * (shift + level * (slope + level * bend)) + _AIR_GLOW * glow
+        ramps = self.palette.ramps(slices, source)
+        tissue, level = ramps[:, :1], signed(ramps.mean(1, keepdim=True))
+        painted = self.palette(slices, masks, source, target, style)
+        return painted + tissue * (shift + level * (slope + level * bend)) + _AIR_GLOW * glow
 
-    def forward(self, slices: Tensor, source: Tensor, target: Tensor, style: Tensor) -> Tensor:
-        return self.decode(self.encode(slices, source), target, style).clamp(0, 1)
+    def forward(
+        self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
+    ) -> Tensor:
+        return self.decode(self.encode(slices, masks, source), target, style).clamp(0, 1)
 
     def style_of(self, slices: Tensor) -> Tensor:
         return self.style_encoder(slices)[0]
@@ -118,7 +123,9 @@ class Cycles(Translator):
         self.there = nn.ModuleList(OneWay(sizes) for _ in targets)
         self.back = nn.ModuleList(OneWay(sizes) for _ in targets)
 
-    def forward(self, slices: Tensor, source: Tensor, target: Tensor, style: Tensor) -> Tensor:
+    def forward(
+        self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
+    ) -> Tensor:
         for generators, code in ((self.back, source), (self.there, target)):
             for place, generator in zip(self.targets, generators, strict=True):
                 chosen = code[:, place, None, None, None]

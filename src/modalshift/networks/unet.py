@@ -24,19 +24,19 @@ def standardise(images: Tensor) -> Tensor:
 
 
 class UNet(nn.Module):
-    """From (samples, channels, rows, columns) in [0, 1] to logits for each class.
+    """From (samples, 1, rows, columns) in [0, 1] to logits for each class.
 
     Five `widths` start at full size. Four start at half size, and each pixel there predicts
     the four below it.
     """
 
-    def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
+    def __init__(self, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
         self.fold = 2 ** (5 - len(widths))
-        first: nn.Module = convolution(channels, widths[0])
+        first: nn.Module = convolution(1, widths[0])
         if self.fold > 1:
             first = nn.Sequential(
-                convolution(channels, widths[0], stride=2, size=4),
+                convolution(1, widths[0], stride=2, size=4),
                 convolution(widths[0], widths[0]),
             )
         self.down = nn.ModuleList([first])

@@ -28,14 +28,13 @@ class Encoder(nn.Module):
     def __init__(
         self,
         unet: UNet | ClassicUNet,
-        channels: int,
         scales: int,
         latent_channels: int | None,
         squash: bool,
     ) -> None:
         super().__init__()
         with torch.no_grad():
-            features = unet.eval().features(torch.zeros(1, channels, _PROBE, _PROBE))[:scales]
+            features = unet.eval().features(torch.zeros(1, 1, _PROBE, _PROBE))[:scales]
         self.unet = unet.train()
         self.fold = _PROBE // features[0].shape[2]
         widths = [each.shape[1] for each in features]

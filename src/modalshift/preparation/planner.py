@@ -44,7 +44,6 @@ def make_plans(samples: Sequence[Sample], structures: Structures, effort: float)
             "ct_window": _ct_window(samples),
             "spacing": 1,
             "slice_step": 1,
-            "neighbour_mm": 0,
             "patch": (_STRIDE, _STRIDE),
             "mirror": False,
             "widths": _widths(effort),
@@ -67,7 +66,7 @@ def _widths(effort: float) -> tuple[int, ...]:
     """The U-Net. A short run is better spent on more steps than on a level at full size."""
     if effort < 3:
         return (24, 48, 64, 96)
-    return (16, 32, 48, 64, 96) if effort < 60 else (32, 64, 96, 128, 192)
+    return (16, 32, 48, 64, 96) if effort < 150 else (32, 64, 96, 128, 192)
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,6 @@ class _Sizer:
                 "patch": tuple(patch.tolist()),
                 "spacing": spacing,
                 "slice_step": round(1.5 * spacing, 3),
-                "neighbour_mm": 0,
             }
         )
         stacks = [

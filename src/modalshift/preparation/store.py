@@ -13,7 +13,7 @@ from modalshift.core.plan import Plan
 from modalshift.core.records import Record
 from modalshift.preparation.intensity import Box
 from modalshift.preparation.samples import Sample
-from modalshift.preparation.window import Window, with_neighbours
+from modalshift.preparation.window import Window
 
 _INDEX = "store.json"
 _PARTS = ("images", "labels", "known", "occupied")
@@ -73,7 +73,6 @@ class Store:
         labels: (labelled slices, structures, rows, columns): shares of each pixel, in 255ths.
         known: (labelled slices, structures): whether the labels can be trusted.
         occupied: (labelled slices, structures): whether the structure is on the slice.
-        neighbours: (slices, channels): the slices that the network sees with each.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -88,9 +87,6 @@ class Store:
         self.labels = labels.reshape(labelled, structures, *patch)
         self.known = known.reshape(labelled, structures).astype(bool)
         self.occupied = occupied.reshape(labelled, structures).astype(bool)
-        self.neighbours = np.concatenate(
-            [s.first + with_neighbours(s.count, s.slice_step, self.plan) for s in self.scans]
-        )
 
     @property
     def domains(self) -> list[str]:

@@ -203,13 +203,6 @@ def labelled_box(volume: Volume, labels: Labels, plan: Plan) -> Box | None:
     return box_around(orientation.apply(labels.classes), orientation.spacing(volume.geometry))
 
 
-def with_neighbours(count: int, slice_step: float, plan: Plan) -> NDArray[np.int_]:
-    """(count, channels): for each slice of a scan, the slices that the network sees with it."""
-    reach = max(1, round(plan.neighbour_mm / slice_step))
-    offsets = [-reach, 0, reach] if plan.neighbour_mm else [0]
-    return np.clip(np.arange(count)[:, None] + offsets, 0, count - 1)
-
-
 def with_background(shares: NDArray[np.uint8]) -> Floats:
     """Stored labels as probabilities, (slices, classes, rows, columns)."""
     fractions = shares / np.float32(255)

@@ -24,11 +24,12 @@ def embed_domains(model: Model, store: Store) -> dict[str, Floats]:
         ranges = [np.arange(s.first, s.first + s.count) for s in store.scans if s.domain == domain]
         held = np.concatenate(ranges)
         places = np.linspace(0, len(held) - 1, max(_POINTS // len(store.domains), 2), dtype=int)
-        slices = store.images[store.neighbours[held[np.unique(places)]]] / np.float32(255)
-        graph = model.domain_for(domain).stages[-1].members[0].graph
+        slices = store.images[held[np.unique(places)], None] / np.float32(255)
+        member = model.domain_for(domain).stages[-1].members[0]
+        graph, at_once = member.graph, len(slices) if member.whole_scan else _SLICES_AT_ONCE
         if graph not in extractors:
             extractors[graph] = _deepest_features((model.folder / graph).read_bytes(), slices[:1])
-        batches = np.split(slices, range(_SLICES_AT_ONCE, len(slices), _SLICES_AT_ONCE))
+        batches = np.split(slices, range(at_once, len(slices), at_once))
         features[domain] = np.concatenate([*map(extractors[graph], batches)])
     joined = np.concatenate(list(features.values()))
     if len(joined) < _FEWEST_POINTS or not np.isfinite(joined).all() or not joined.std(0).any():

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from modalshift.core.records import Record
-from modalshift.sampling.batch import Batch, middle
+from modalshift.sampling.batch import Batch
 from modalshift.sampling.draw import Draw
 from modalshift.sampling.precision import in_float32
 
@@ -91,7 +91,7 @@ def _repaint_structures(images: Tensor, labels: Tensor, draw: Draw, how: Appeara
     """Scale and shift each structure about its mean, and put blobs into one of them."""
     structures, size = labels.shape[1], labels.shape[2:]
     shares = labels.flatten(2)
-    means = (shares @ middle(images).flatten(1)[..., None])[..., 0] / (shares.sum(2) + 1e-3)
+    means = (shares @ images.flatten(1)[..., None])[..., 0] / (shares.sum(2) + 1e-3)
 
     repainted = draw.chance(how.structures, 1)
     sign = 1 - 2 * draw.chance(how.invert, structures)

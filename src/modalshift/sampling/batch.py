@@ -1,7 +1,7 @@
 """Slices for one step, and the pools that they are drawn from."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -21,8 +21,7 @@ class Batch:
     """Slices on the training device.
 
     Attributes:
-        images: (samples, channels, rows, columns), from 0 to 1. The middle channel is the slice
-            itself, and any others are its neighbours.
+        images: (samples, 1, rows, columns), from 0 to 1.
         labels: (samples, structures, rows, columns): each structure's share of each pixel.
         known: (samples, structures). An unknown structure may be anywhere in the background.
         domains: (samples,): places in the store's list of domains.
@@ -37,10 +36,8 @@ class Batch:
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         return cls(*(torch.cat([getattr(b, f.name) for b in batches]) for f in fields(cls)))
 
-
-def middle(images: Tensor) -> Tensor:
-    """The slices themselves, without their neighbours: (samples, 1, rows, columns)."""
-    return images.narrow(1, images.shape[1] // 2, 1)
+    def pick(self, places: Tensor) -> "Batch":
+        return Batch(*(part[places] for part in vars(self).values()))
 
 
 class Pool:
@@ -81,6 +78,12 @@ class Pool:
         return cls(store, scans, labels, known, occupied)
 
     @classmethod
+    def of_masks(cls, store: Store, masks: Mapping[StoredScan, NDArray[np.uint8]]) -> "Pool":
+        """Scans with masks that are laid out as the store's labels are."""
+        occupied = [each.max(axis=(1, 2, 3)) > 127 for each in masks.values()]
+        return cls(store, list(masks), list(masks.values()), occupied=occupied)
+
+    @classmethod
     def of_domain(cls, store: Store, domain: str) -> "Pool":
         """Every slice of one domain, without labels."""
         return cls(store, [scan for scan in store.scans if scan.domain == domain])
@@ -89,7 +92,7 @@ class Pool:
         picks = np.searchsorted(self._ends[:-1], draw.on_host(), side="right")
         places = [self._places[pick] for pick in picks]
         store, structures = self._store, self._store.plan.classes - 1
-        images = store.images[store.neighbours[[self._scans[n].first + z for n, z in places]]]
+        images = store.images[[self._scans[n].first + z for n, z in places], None]
         labels = np.zeros((len(places), structures, *store.plan.patch), np.uint8)
         known = np.full((len(places), structures), self._labels is not None)
         for sample, (n, z) in enumerate(places):

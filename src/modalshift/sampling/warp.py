@@ -42,8 +42,6 @@ def warp(batch: Batch, draw: Draw, limits: Warp, plan: Plan) -> Batch:
     )
     if plan.mirror:
         scale[:, 0] *= 1 - 2 * draw.chance(0.5)
-    if plan.rotate_freely:
-        images = torch.lerp(images, images.flip(1), draw.chance(0.5, 1, 1, 1))
     # Grid coordinates run from -1 to 1 along both sides, so a true rotation needs the aspect.
     cos, sin, aspect = angle.cos(), angle.sin(), rows / columns
     turn = torch.stack([cos, -sin * aspect, sin / aspect, cos], dim=1).view(-1, 2, 2)
@@ -55,4 +53,4 @@ def warp(batch: Batch, draw: Draw, limits: Warp, plan: Plan) -> Batch:
     grid += matrix[:, :, 1] * y[:, None]
     both = torch.cat([images, batch.labels], dim=1)
     both = F.grid_sample(both, grid.permute(0, 2, 3, 1), align_corners=False)
-    return replace(batch, images=both[:, : images.shape[1]], labels=both[:, images.shape[1] :])
+    return replace(batch, images=both[:, :1], labels=both[:, 1:])

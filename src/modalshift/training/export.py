@@ -43,7 +43,7 @@ def _export(network: nn.Module, plan: Plan, folder: Path) -> Member:
     member = Member(
         graph=f"{stem}.onnx", weights=f"{stem}.safetensors", whole_scan=needs_whole_scan(network)
     )
-    example = torch.zeros(1, plan.channels, plan.stride, plan.stride)
+    example = torch.zeros(1, 1, plan.stride, plan.stride)
     write_bytes(
         folder / member.graph,
         to_onnx(_Probabilities(network), {"slices": example}, "probabilities"),

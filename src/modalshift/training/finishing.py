@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from modalshift.core.files import atomic, write_bytes
 from modalshift.core.run import Run
 from modalshift.inference.description import TranslatorModel
 from modalshift.networks.translation import Translator
+from modalshift.preparation.store import Store
 from modalshift.training.export import to_onnx
 from modalshift.training.trainer import Trainer
 
@@ -30,7 +30,7 @@ def finish(trainer: Trainer, run: Run) -> TranslatorModel | None:
         with atomic(run.previews_file) as draft:
             np.savez_compressed(draft, allow_pickle=False, **grids)
     translator = method.translator()
-    return translator and export_translator(translator, method.store.domains, run.model)
+    return translator and export_translator(translator, method.store, run.model)
 
 
 class _Style(nn.Module):
@@ -42,9 +42,7 @@ class _Style(nn.Module):
         return self.translator.style_of(slices)[..., None, None]
 
 
-def export_translator(
-    translator: Translator, domains: Sequence[str], folder: Path
-) -> TranslatorModel:
+def export_translator(translator: Translator, store: Store, folder: Path) -> TranslatorModel:
     def save(kind: str, graph: bytes) -> str:
         name = f"{kind}-{hashlib.sha256(graph).hexdigest()[:12]}.onnx"
         write_bytes(folder / name, graph)
@@ -52,11 +50,13 @@ def export_translator(
 
     translator, size = deepcopy(translator).cpu(), translator.style_size
     slices = {"slices": torch.zeros(1, 1, 32, 32)}
-    codes = {name: torch.zeros(1, len(domains)) for name in ("source", "target")}
-    graph = to_onnx(translator, {**slices, **codes, "style": torch.zeros(1, size)}, "translated")
+    codes = {name: torch.zeros(1, len(store.domains)) for name in ("source", "target")}
+    masks = torch.zeros(1, store.plan.classes - 1, 32, 32)
+    examples = {**slices, "masks": masks, **codes, "style": torch.zeros(1, size)}
+    graph = to_onnx(translator, examples, "translated")
     return TranslatorModel(
         graph=save("translator", graph),
         style_graph=save("style", to_onnx(_Style(translator), slices, "style")) if size else None,
         style_size=size,
-        domains=tuple(domains),
+        domains=tuple(store.domains),
     )

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock, Timeout
 
 from modalshift.core.errors import DataError, UsageError
@@ -19,6 +20,7 @@ from modalshift.methods.registry import settings_for
 from modalshift.training.devices import choose_device
 from modalshift.training.following import follow
 from modalshift.training.launching import assemble
+from modalshift.training.team import Team
 from modalshift.training.warm_start import warm_changes
 from modalshift.workflows.continuing import Parent
 from modalshift.workflows.corrections import review_corrections
@@ -99,7 +101,7 @@ def train(
                 return run
             plans = Plans.read(run.plan_file)
         elif plans is None:
-            plans = Plans(stages=tuple(data.plans(_effort(request, team.device.type))))
+            plans = Plans(stages=tuple(data.plans(_effort(request, team))))
         if any(len(stage.pieces) != len(data.study.structures) for stage in plans.stages):
             raise DataError(
                 "the plan needs one entry in 'pieces' for each of the study's structures"
@@ -123,11 +125,14 @@ def train(
     return run
 
 
-def _effort(request: Request, device: str) -> float:
+def _effort(request: Request, team: Team) -> float:
     """The budget in minutes of two CPU cores. With `--steps` it is the same on every device."""
     if request.minutes is None:
         return (request.steps or 0) / _STEPS_PER_MINUTE
-    return request.minutes * (_CUDA_WORTH if device == "cuda" else 1)
+    if team.device.type == "cuda":
+        return request.minutes * _CUDA_WORTH
+    # Small batches gain little from further cores, but a single one does half the work.
+    return request.minutes * min(torch.get_num_threads() * team.size, 2) / 2
 
 
 def _earlier_record(run: Run, resume: bool) -> RunRecord | None:

@@ -34,7 +34,7 @@ def standalone_model(model: Model, domain: DomainModel) -> onnx.ModelProto:
         slices = turn.there(image)
         body = body_box(slices, turn.spacing, domain.modality)
         window = Window(slices, turn.spacing, stage.plan, around or body)
-        seen = _with_neighbours(window, window.image(domain.modality), turn, stage)
+        seen = window.image(domain.modality).expand(1)
         if number < len(domain.stages):
             around = window.locate(clean(network(seen), stage.plan.pieces), body)
     probabilities = clean(_mean_of_views(network, seen), stage.plan.pieces)
@@ -66,16 +66,6 @@ def _network(model: Model, stage: Stage) -> Callable[[Value], Value]:
 
 def _mean(values: list[Value]) -> Value:
     return reduce(add, values) / len(values)
-
-
-def _with_neighbours(window: Window, image: Value, turn: Turn, stage: Stage) -> Value:
-    if not stage.plan.neighbour_mm:
-        return image.expand(1)
-    step, count = window.axes[0].step * turn.spacing[0], window.axes[0].count
-    reach = (step.like(stage.plan.neighbour_mm) / step).op("Round").at_least(1)
-    return image[
-        (count.arange().expand(1) + reach * [-1, 0, 1]).clip(0, count - 1).astype(np.int64)
-    ]
 
 
 def _mean_of_views(network: Callable[[Value], Value], slices: Value) -> Value:

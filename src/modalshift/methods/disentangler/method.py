@@ -1,28 +1,25 @@
 """`disentangler`: one translator between all domains, trained together with the segmenters."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from modalshift.losses.adversarial import confusion_loss, critic_loss, domain_loss, fooling_loss
-from modalshift.losses.intensities import intensity_distance, region_means, unevenness
 from modalshift.losses.translation import absolute_error, foreground, mode_seeking, style_kl
 from modalshift.methods.base import Step, Terms
-from modalshift.methods.disentangler.anatomy import likeness, regions
-from modalshift.methods.disentangler.first_curves import first_curves
+from modalshift.methods.disentangler.examples import Examples
+from modalshift.methods.disentangler.fitting import first_palette
 from modalshift.methods.disentangler.settings import PRESETS, DisentanglerSettings
-from modalshift.methods.translating.base import Translating, pick, segmented, whole_shares
-from modalshift.networks.curves import IntensityCurves
+from modalshift.methods.translating.base import Translating, whole_shares
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
 from modalshift.networks.translators import Disentangler, Encoded
 from modalshift.preparation.store import Store
-from modalshift.sampling.batch import Batch, middle
+from modalshift.sampling.batch import Batch
 from modalshift.sampling.draw import Draw
-
-_DRIFT = 2  # holds a curve near its first fit, which saw whole domains and not two slices
 
 
 class Routes(NamedTuple):
@@ -41,8 +38,9 @@ class DisentanglerMethod(Translating):
     def __init__(self, settings: DisentanglerSettings, store: Store) -> None:
         super().__init__(settings, store)
         self.settings, sizes, domains = settings, settings.sizes, len(store.domains)
-        curves = IntensityCurves(*first_curves(store)) if settings.curves else None
-        self.network = Disentangler(sizes, domains, curves)
+        palette = first_palette(store, sizes.style) if settings.palette else None
+        self.network = Disentangler(sizes, domains, palette)
+        self.examples = Examples(settings, store)
         self.content_critic = PatchGAN(sizes.width, sizes.critic, layers=2, outputs=domains)
         self.image_critic = PatchGAN(1, sizes.critic, domains=domains)
         self.structure_critic = PatchGAN(2, sizes.critic, domains=domains)
@@ -53,19 +51,23 @@ class DisentanglerMethod(Translating):
     def critics(self) -> Sequence[nn.Module]:
         return self.content_critic, self.image_critic, self.structure_critic
 
+    def losses(self, step: Step) -> Iterator[tuple[str, Terms]]:
+        self.examples.refresh(step, self.network.palette)
+        yield from super().losses(step)
+
     def contest(self, step: Step) -> Iterator[tuple[str, Terms]]:
         network, weights = self.network, self.settings.weights
         draw = step.draw("groups", whole_shares(self.settings.groups, step))
-        labelled, *partners = self._groups(step, draw)
+        labelled, *partners = self._groups(draw)
         batch, routes = Batch.join([labelled, *partners]), self._routes(draw)
-        real, code = middle(batch.images), self.code(batch.domains)
+        real, code = batch.images, self.code(batch.domains)
         target = code[routes.ends]
 
         def noise(like: Tensor) -> Tensor:
             drawn = draw.normal(len(like) // draw.count, network.style_size)
             return drawn.transpose(0, 1).flatten(0, 1)
 
-        encoded = network.encode(real, code)
+        encoded = network.encode(real, batch.labels, code)
         mean, log_variance = network.style_encoder(real)
         style = mean + noise(real) * (log_variance / 2).exp()
         inputs, prior = encoded.pick(routes.starts), noise(target)
@@ -79,7 +81,9 @@ class DisentanglerMethod(Translating):
                 signed(network.decode(encoded, code, style)), signed(real)
             ),
             "content_adversarial": confusion_loss(self.content_critic(encoded.content)),
-            "content": absolute_error(network.encode(styled, target).content, inputs.content),
+            "content": absolute_error(
+                network.encode(styled, inputs.masks, target).content, inputs.content
+            ),
             "adversarial": fooling_loss(self.image_critic(signed(fakes), fake_code)),
         }
         if weights.latent:
@@ -88,8 +92,6 @@ class DisentanglerMethod(Translating):
             other = noise(target)
             again = network.decode(inputs, target, other)
             terms["mode_seeking"] = mode_seeking(signed(sampled), signed(again), prior, other)
-        if weights.means or weights.distribution or weights.evenness:
-            terms |= self._intensity_terms(batch, routes, encoded, styled, sampled)
 
         # The labelled slices come first among the translations, partner by partner.
         taught = sampled[: len(real) - draw.count]
@@ -116,23 +118,18 @@ class DisentanglerMethod(Translating):
             terms["structure"] = critic_loss(*scores.chunk(2))
         yield "critics", terms
 
-    def _groups(self, step: Step, draw: Draw) -> list[Batch]:
-        """Labelled slices, then as many real slices of each partner, chosen to show the same."""
-        settings = self.settings
+    def new_lessons(self, domain: str, draw: Draw) -> Batch:
+        """Some go unpainted, so that the segmenter's own masks never decide all that it sees."""
         labelled = self.lessons.labelled.draw(draw)
-        wants_masks = settings.candidates > 1 or settings.weights.means
-        batches = [labelled]
-        for domain in self.partners:
-            pool = self.pools[domain]
-            if not wants_masks or step.progress < settings.masks_from:
-                batches.append(pool.draw(draw))
-                continue
-            candidates = Batch.join([pool.draw(draw) for _ in range(settings.candidates)])
-            candidates = segmented(candidates, step.averaged[domain])
-            wanted = labelled.labels.repeat(settings.candidates, 1, 1, 1)
-            best = likeness(candidates.labels, wanted).view(-1, draw.count).argmax(0)
-            batches.append(pick(candidates, best * draw.count + torch.arange(draw.count).to(best)))
-        return [self.warped(batch, draw) for batch in batches]
+        masks = labelled.labels * draw.chance(self.settings.painted_share, 1, 1, 1)
+        made = self.translate(replace(labelled, labels=masks), domain, draw)
+        return replace(made, labels=labelled.labels)
+
+    def _groups(self, draw: Draw) -> list[Batch]:
+        """Labelled slices, then as many real slices of each partner, chosen to show the same."""
+        labelled = self.lessons.labelled.draw(draw)
+        partners = [self.examples.like(labelled, domain, draw) for domain in self.partners]
+        return [self.warped(batch, draw) for batch in (labelled, *partners)]
 
     def _routes(self, draw: Draw) -> Routes:
         """Over many steps, every ordered pair of domains."""
@@ -147,9 +144,9 @@ class DisentanglerMethod(Translating):
     def _logits(self, step: Step, slices: Tensor) -> Tensor:
         """For slices that come partner by partner, each from that partner's segmenter."""
         if len(self.unets) == 1:
-            return self.judge(step, self.partners[0], slices)
+            return step.averaged[self.partners[0]](slices)
         parts = zip(self.partners, slices.chunk(len(self.partners)), strict=True)
-        return torch.cat([self.judge(step, domain, part) for domain, part in parts])
+        return torch.cat([step.averaged[domain](part) for domain, part in parts])
 
     def _latent_regression(self, inputs: Encoded, target: Tensor, prior: Tensor) -> Tensor:
         """Eq. 4. Neither encoder learns from it, or they would agree on a hidden watermark."""
@@ -159,33 +156,3 @@ class DisentanglerMethod(Translating):
         return absolute_error(
             torch.func.functional_call(network.style_encoder, frozen, (made,))[0], prior
         )
-
-    def _intensity_terms(
-        self, batch: Batch, routes: Routes, encoded: Encoded, styled: Tensor, sampled: Tensor
-    ) -> Terms:
-        """A translation should have the intensities of the real slice that lent its style."""
-        areas, inputs = regions(middle(batch.images), batch.labels), encoded.pick(routes.starts)
-        if self.network.curves:
-            # Gas is left out: lung on the real slice would otherwise darken fat on the other.
-            areas = areas * encoded.ramps[:, :1].square()
-        ours, theirs, real = (
-            areas[routes.starts],
-            areas[routes.ends],
-            middle(batch.images)[routes.ends],
-        )
-        # A random style is held more loosely: it need only be like real slices on the whole.
-        means = region_means(styled, ours, real, theirs)
-        means = means + region_means(sampled, ours, real, theirs) / 2
-        body, real_body = ours[:, :1], theirs[:, :1]
-        distribution = intensity_distance(styled, body, real, real_body)
-        evenness = torch.zeros_like(means)
-        if curves := self.network.curves:
-            target = self.code(batch.domains[routes.ends])
-            curved = curves(inputs.ramps, inputs.source, target)
-            drift = curves.learnt(inputs.source, target).square().mean()
-            means = means + region_means(curved, ours, real, theirs) + _DRIFT * drift
-            distribution = distribution + intensity_distance(curved, body, real, real_body)
-            structures = batch.labels[routes.starts].square()
-            changes = torch.cat([styled - curved.detach(), sampled - curved.detach()])
-            evenness = unevenness(changes, structures.repeat(2, 1, 1, 1))
-        return {"means": means, "distribution": distribution, "evenness": evenness}

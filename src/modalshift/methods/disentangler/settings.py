@@ -11,13 +11,7 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class Weights(Record):
-    """Of the translator's terms (Eq. 9). A term of weight 0 is left out.
-
-    Attributes:
-        means: Not in the paper: each region's mean intensity against a real slice's.
-        distribution: Not in the paper: the body's intensities against a real slice's.
-        evenness: Not in the paper: a structure is brightened or darkened as a whole. Needs curves.
-    """
+    """Of the translator's terms (Eq. 9). A term of weight 0 is left out."""
 
     adversarial: Weight = 1
     reconstruction: Weight = 5
@@ -27,26 +21,27 @@ class Weights(Record):
     latent: Weight = 0.5
     mode_seeking: Weight = 0.005
     structure: Weight = 0.5
-    segmentation: Weight = 2
-    means: Weight = 10
-    distribution: Weight = 5
-    evenness: Weight = 4
+    segmentation: Weight = 1
 
 
 class DisentanglerSettings(TranslatingSettings):
     """The paper's method, with what a short run needs to find the target's contrast.
 
     Attributes:
-        curves: Give the generator a learnt intensity curve as a direct path.
+        palette: Give the generator a direct path: intensity curves, and each structure's look.
+        painted_share: Of the segmenter's translations, those whose structures get their look.
         candidates: Real slices from which the one most like the labelled slice is chosen.
         masks_from: The share of the budget after which the segmenter's masks of real slices
-            are trusted to choose among candidates and to give regions.
+            are trusted to choose among candidates and to fit the palette.
+        mask_rounds: How many times those masks are made.
     """
 
     weights: Weights = Weights()
-    curves: bool = True
+    palette: bool = True
+    painted_share: float = Field(0.7, ge=0, le=1)
     candidates: int = Field(4, ge=1)
-    masks_from: float = Field(0.08, ge=0, le=1)
+    masks_from: float = Field(0.08, ge=0, lt=1)
+    mask_rounds: int = Field(6, ge=1)
 
 
 _ADAM = {"kind": "adamw", "rate": 2e-4, "betas": (0.5, 0.999), "weight_decay": 0}
@@ -65,7 +60,7 @@ _PAPER: dict[str, Any] = {
     "translated_share": 1,
     "bank": 0,
     "dice": False,
-    "curves": False,
+    "palette": False,
     "candidates": 1,
     "weights.adversarial": 1,
     "weights.reconstruction": 1,
@@ -76,9 +71,6 @@ _PAPER: dict[str, Any] = {
     "weights.mode_seeking": 1,
     "weights.structure": 1,
     "weights.segmentation": 5,
-    "weights.means": 0,
-    "weights.distribution": 0,
-    "weights.evenness": 0,
 }
 _ABLATIONS = {
     "no-structure-discriminator": {"weights.structure": 0},

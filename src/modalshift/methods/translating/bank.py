@@ -24,7 +24,7 @@ class Bank(nn.Module):
         super().__init__()
         self._size, self._patch, structures = size, plan.patch, plan.classes - 1
         pixels = plan.patch[0] * plan.patch[1]
-        for name, channels in (("images", plan.channels), ("labels", structures)):
+        for name, channels in (("images", 1), ("labels", structures)):
             self.register_buffer(name, torch.zeros(size, channels, pixels, dtype=torch.uint8))
         self.register_buffer("known", torch.zeros(size, structures, dtype=torch.uint8))
         self.register_buffer("domains", torch.zeros(size, dtype=torch.long))

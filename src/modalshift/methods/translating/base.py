@@ -18,7 +18,7 @@ from modalshift.methods.translating.settings import TranslatingSettings
 from modalshift.networks.translation import Translator
 from modalshift.networks.unet import UNet
 from modalshift.preparation.store import Store
-from modalshift.sampling.batch import Batch, Pool, middle
+from modalshift.sampling.batch import Batch, Pool
 from modalshift.sampling.draw import Draw
 from modalshift.sampling.warp import warp
 
@@ -54,9 +54,7 @@ class Translating(Method):
         self._pupils = store.targets or store.domains
         self.banks = nn.ModuleList(Bank(settings.bank, plan) for _ in self._pupils)
         own = 0 if settings.shared_segmenter else len(store.targets)
-        self.unets = nn.ModuleList(
-            UNet(plan.channels, plan.classes, plan.widths) for _ in range(1 + own)
-        )
+        self.unets = nn.ModuleList(UNet(plan.classes, plan.widths) for _ in range(1 + own))
         plain = not (settings.randomise or settings.pseudo_labels)
         self._share = settings.translated_share or (3 / 4 if plain else 3 / 8)
         self._translated = max(1, round(settings.batch * self._share))
@@ -114,26 +112,24 @@ class Translating(Method):
     def warped(self, batch: Batch, draw: Draw) -> Batch:
         return warp(batch, draw, self._settings.warp, self.store.plan)
 
-    def judge(self, step: Step, domain: str, slices: Tensor) -> Tensor:
-        """The averaged segmenter's logits for lone slices, which stand in for their neighbours."""
-        return step.averaged[domain](slices.expand(-1, self.store.plan.channels, -1, -1))
-
     def label_error(self, logits: Tensor, labelled: Batch) -> Tensor:
         """Eq. 7, as it reaches the translator."""
         return cross_entropy(*merge_unknown(logits, labelled.labels, labelled.known))
 
     @torch.no_grad()
     def translate(self, batch: Batch, domain: str, draw: Draw) -> Batch:
-        """Each sample in a random style, which its slice and their neighbours share."""
-        translator, channels = self.translator(), batch.images.shape[1]
+        """Each sample in a random style."""
+        translator = self.translator()
         domains = torch.full_like(batch.domains, self.store.domains.index(domain))
         told = self.code(batch.domains), self.code(domains), draw.normal(translator.style_size)
-        made = translator(
-            batch.images.flatten(0, 1)[:, None], *(t.repeat_interleave(channels, 0) for t in told)
-        )
+        made = translator(batch.images, batch.labels, *told)
         at_home = (batch.domains == domains)[:, None, None, None]
-        images = torch.where(at_home, batch.images, made.reshape_as(batch.images))
+        images = torch.where(at_home, batch.images, made)
         return replace(batch, images=images, domains=domains)
+
+    def new_lessons(self, domain: str, draw: Draw) -> Batch:
+        """Labelled slices, translated for the segmenter to learn from."""
+        return self.translate(self.lessons.labelled.draw(draw), domain, draw)
 
     def _segmenter_terms(self, step: Step) -> Terms:
         lessons, pupils = self.lessons.batch(step), len(self._pupils)
@@ -159,7 +155,7 @@ class Translating(Method):
         purpose = f"translated {domain}"
         draw = step.draw(purpose, whole_shares(count, step))
         if not settings.bank:
-            batch = self.translate(self.lessons.labelled.draw(draw), domain, draw)
+            batch = self.new_lessons(domain, draw)
         else:
             assert isinstance(bank, Bank)
             if (
@@ -167,7 +163,7 @@ class Translating(Method):
                 or step.number % settings.refill_every == pupil % settings.refill_every
             ):
                 refill = step.draw(f"refill {domain}", whole_shares(_REFILL, step))
-                bank.add(self.translate(self.lessons.labelled.draw(refill), domain, refill), step)
+                bank.add(self.new_lessons(domain, refill), step)
             batch = bank.draw(draw)
         if settings.randomise_translated:
             return self.lessons.augment(batch, step, f"augment {purpose}")
@@ -182,7 +178,7 @@ class Translating(Method):
         def row(batch: Batch, into: Sequence[str]) -> Tensor:
             draw = step.draw("preview", len(batch.images))
             columns = [batch, *(self.translate(batch, domain, draw) for domain in into)]
-            return with_contours(torch.cat([middle(c.images) for c in columns], 1), batch.labels)
+            return with_contours(torch.cat([c.images for c in columns], 1), batch.labels)
 
         names = ", ".join(domains)
         grids = {f"Rows: from {names}. Columns: the input, then as {names}": row(slices, domains)}
@@ -200,8 +196,7 @@ class Translating(Method):
         for domain in self.store.targets:
             made = self.translate(labelled, domain, draw)
             found += [
-                f"translation to {domain} {fault}"
-                for fault in faults(middle(labelled.images), middle(made.images))
+                f"translation to {domain} {fault}" for fault in faults(labelled.images, made.images)
             ]
         return found
 
@@ -214,16 +209,12 @@ class Translating(Method):
             batch = Pool(self.store, scans, labels).draw(draw)
         else:
             batch = segmented(self.pools[domain].draw(draw), step.averaged[domain])
-        return pick(batch, batch.labels.sum(dim=(2, 3)).pow(0.25).sum(1).argmax()[None])
+        return batch.pick(batch.labels.sum(dim=(2, 3)).pow(0.25).sum(1).argmax()[None])
 
 
 def whole_shares(count: int, step: Step) -> int:
     """At least `count` samples, and as many for each process."""
     return -(-count // step.world) * step.world
-
-
-def pick(batch: Batch, places: Tensor) -> Batch:
-    return Batch(*(part[places] for part in vars(batch).values()))
 
 
 @torch.no_grad()

@@ -32,13 +32,13 @@ class TranslatingSettings(Settings):
         kind="adamw", rate=1e-3, betas=(0.5, 0.999), weight_decay=0
     )
     groups: int = Field(1, ge=1)
-    translator_every: int = Field(2, ge=1)
+    translator_every: int = Field(3, ge=1)
     translator_until: float = Field(0.6, gt=0, le=1)
     segmenter_from: float = Field(0, ge=0, lt=1)
     shared_segmenter: bool = True
     translated_share: float | None = Field(None, gt=0, le=1)
     randomise_translated: bool = False
     bank: int = Field(96, ge=0)
-    refill_every: int = Field(8, ge=1)
+    refill_every: int = Field(4, ge=1)
     dice: bool = True
     schedule: Literal["plateau", "halves"] = "plateau"

@@ -26,13 +26,13 @@ class Autoencoders(nn.Module):
         self._widths, self._dropout = network.widths or plan.widths, network.dropout
         unet: UNet | ClassicUNet
         if classic := network.kind == "classic":
-            unet = ClassicUNet(plan.channels, self._widths)
+            unet = ClassicUNet(self._widths)
         else:
-            unet = UNet(plan.channels, plan.classes, self._widths)
+            unet = UNet(plan.classes, self._widths)
             del unet.head
         if by_scan := settings.normalises_by_scan:
             normalise_by_scan(unet)
-        first = Encoder(unet, plan.channels, network.scales, network.latent_channels, classic)
+        first = Encoder(unet, network.scales, network.latent_channels, classic)
         self.latent_channels = first.latent_channels
         self.segmenter = Segmenter(first.latent_channels, plan.classes, first.fold)
 

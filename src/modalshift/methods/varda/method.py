@@ -24,7 +24,7 @@ from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.unet import standardise
 from modalshift.networks.variational_unet import shrink_to
 from modalshift.preparation.store import Store
-from modalshift.sampling.batch import Batch, Pool, middle
+from modalshift.sampling.batch import Batch, Pool
 from modalshift.sampling.warp import warp
 
 _DECAY = 0.9
@@ -158,7 +158,7 @@ class VarDA(Method):
 
         both = torch.cat([truth, guessed.exp()])
         if self.autoencoders.decoded_scales:
-            wanted = standardise(middle(batch.images))
+            wanted = standardise(batch.images)
             made = self.autoencoders.decode(latents, both, batch.domains.tolist())
             errors = torch.stack([squared_error(each, shrink_to(wanted, each)) for each in made])
             errors = settings.reconstruction_weight * errors.mean(dim=0)
@@ -182,7 +182,7 @@ class VarDA(Method):
         """Unaugmented slices of a domain, and their posterior means. Call it in `eval` mode."""
         batch = Pool.of_domain(self.store, domain).draw(step.draw("inspect", count * step.world))
         posteriors = self.autoencoders.encode(batch.images, batch.domains.tolist())
-        return middle(batch.images), [posterior.mean for posterior in posteriors]
+        return batch.images, [posterior.mean for posterior in posteriors]
 
     @torch.no_grad()
     def previews(self, step: Step) -> dict[str, Tensor]:
