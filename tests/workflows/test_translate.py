@@ -50,6 +50,12 @@ def test_styles_differ_lie_on_the_inputs_grid_and_are_marked(cli, run, ct, tmp_p
     assert (first.get_fdata() != second.get_fdata()).any()
 
 
+def test_the_default_is_the_middle_of_all_styles(run, ct, tmp_path):
+    (file,) = modalshift.translate(run, ct, tmp_path, source="ct", target="t2").images["ct_01"]
+    middle = Translator(modalshift.load(run)).translate(read(ct), "ct", "t2", np.zeros(8, "f4"))
+    np.testing.assert_array_equal(read(file).array, middle.array)
+
+
 def test_synthetic_ct_is_in_hounsfield_units_and_takes_a_scans_style(run, ct, t2, tmp_path):
     plain, styled = (
         read(modalshift.translate(run, t2, tmp_path / name, source="t2", target="ct", style_of=of)

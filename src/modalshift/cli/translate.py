@@ -15,7 +15,7 @@ def translate(
     source: Annotated[str, Option("--from", metavar="DOMAIN", help="The domain of the scans.")],
     target: Annotated[str, Option("--to", metavar="DOMAIN", help="What they should look like.")],
     styles: Annotated[
-        int | None, Option(metavar="N", help="Write each scan in N random styles. [default: 1]")
+        int | None, Option(metavar="N", help="Write N random styles, not the usual one.")
     ] = None,
     style_of: Annotated[
         Path | None, Option(metavar="IMAGE", help="Take the style of this scan of the --to domain.")

@@ -28,7 +28,7 @@ class Translator:
 
     Example:
         translator = Translator(modalshift.load("run"))
-        synthetic = translator.translate(volume, "ct", "t2", translator.random_style(1))
+        synthetic = translator.translate(volume, "ct", "t2", translator.usual_style())
     """
 
     def __init__(self, model: Model) -> None:
@@ -50,9 +50,14 @@ class Translator:
             raise UsageError(f"the model has no domain '{name}'. {suggestion(name, known)}")
         return name if name in known else matches[0]
 
+    def usual_style(self) -> Floats:
+        """The middle of the prior."""
+        return np.zeros(self._saved.style_size, np.float32)
+
     def random_style(self, number: int) -> Floats:
-        """A draw from the prior. One number always gives the same style."""
-        return np.random.default_rng(number).standard_normal(self._saved.style_size, np.float32)
+        """One number always gives the same style. The prior's tails look unreal, and are cut."""
+        drawn = np.random.default_rng(number).standard_normal(self._saved.style_size, np.float32)
+        return drawn.clip(-1, 1)
 
     def style_of(self, volume: Volume, domain: str) -> Floats:
         """The mean style of a scan's slices; of its first frame, if it has several."""
@@ -139,7 +144,8 @@ class Translator:
             if not covered.all():
                 values += (1 - trust) * _with_detail(whole, fine, masks, network)
             # The network's pixels are coarse, and would smear the skin into the air.
-            air = (fine < BLACK) & ~inside_body(fine)
+            # Smoothing keeps noisy fat, at the floor of a CT's window, inside the body.
+            air = (fine < BLACK) & ~inside_body(ndimage.uniform_filter(fine, (1, 5, 5)))
             values = np.where(air, 0, values.clip(0, 1))
             if goal.modality == "CT":
                 air |= whole.enlarge(inside_body(whole.shrink(fine)).astype(np.float32)) == 0

@@ -51,7 +51,7 @@ class Opinions:
         self._held = np.zeros(classes)
 
     def gather(self, network: Network, slices: Floats, whole: bool = False) -> Floats:
-        """The views' mean (slices, classes, rows, columns), from (slices, channels, rows, columns).
+        """The views' mean (slices, classes, rows, columns), from (slices, 1, rows, columns).
 
         A slice in which the plain view sees nothing at all gets no second look, though a network
         that needs the `whole` scan is shown it.

@@ -49,8 +49,8 @@ def translate(
     Args:
         source: The domain of the scans.
         target: The domain that they should look like.
-        styles: How many random styles to write each scan in; 1 by default. Several are named
-            `CASE_style1.nii.gz` and so on, and each number is the same style for every case.
+        styles: How many random styles to write each scan in, in place of the target's usual one.
+            They are named `CASE_style1.nii.gz` and so on; a number is one style for every case.
         style_of: A scan of the target domain, whose style is used instead.
         series: Which series of a DICOM export to take, such as "description=t2".
         uneven_slices: "resample" accepts a DICOM series that has gaps.
@@ -109,6 +109,6 @@ def _styles(
             raise UsageError(f"--style-of takes one scan, and {reference} holds {1 + len(others)}")
         with blaming(scan.source):
             return {"": translator.style_of(scan.read(uneven_slices=uneven_slices), target)}
-    if count is None or count == 1:
-        return {"": translator.random_style(1)}
+    if count is None:
+        return {"": translator.usual_style()}
     return {f"_style{n}": translator.random_style(n) for n in range(1, count + 1)}
