@@ -29,5 +29,6 @@ nav:
       - varda.md
       - varda-results.md
       - disentangler.md
+      - disentangler-results.md
   - results.md
   - architecture.md

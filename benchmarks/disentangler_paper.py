@@ -12,7 +12,7 @@ from statistics import fmean
 
 import harness
 from disentangler_measures import Measures
-from harness import Outcome
+from harness import OWN_TERMS, Outcome
 
 from modalshift.core.files import write_text
 from modalshift.core.study import load_study
@@ -44,6 +44,8 @@ TABLE_1 = {
 }
 FIG_3 = {"t1": 14.00, "t2": 5.05}
 TWO_STEP_RISE = {"no-structure-discriminator": "+19%", "no-mode-seeking": "+27%"}
+# The translator then takes its first step alone.
+HALVES = {"no palette": {"palette": False}, "palette alone": {"translator_until": 1e-6}}
 
 
 class Bench(harness.Experiment):
@@ -102,9 +104,11 @@ def table1(bench: Bench) -> Outcome:
 
 
 def ablations(bench: Bench) -> Outcome:
-    """Without the structure discriminator, and without mode seeking."""
+    """The paper's two, then the networks without the palette, and the palette without them."""
     presets = {"disentangler, own terms": None, **{name: name for name in TWO_STEP_RISE}}
     results = {name: bench.run("disentangler", preset) for name, preset in presets.items()}
+    for name, changes in HALVES.items():
+        results[name] = bench.run("disentangler", changes=OWN_TERMS | changes)
     rows = []
     for name, result in results.items():
         result["cyclic_errors"] = errors = bench.measures(result).cyclic_errors()

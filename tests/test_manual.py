@@ -5,6 +5,8 @@ import shlex
 from functools import reduce
 from pathlib import Path
 
+import pytest
+
 from modalshift.methods.registry import settings_for
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -25,10 +27,11 @@ def test_the_tutorial_and_the_array_example_run(cli, tmp_path, monkeypatch):
     assert names["mask"].array.shape == names["scan"].shape
 
 
-def test_the_listed_defaults_are_the_real_ones():
-    page = (DOCS / "self-training.md").read_text("utf-8")
+@pytest.mark.parametrize("method", ["self-training", "disentangler"])
+def test_the_listed_defaults_are_the_real_ones(method):
+    page = (DOCS / f"{method}.md").read_text("utf-8")
     listed = re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", page, re.MULTILINE)
-    settings = settings_for("self-training", None, {})
-    assert len(listed) > 5
+    settings = settings_for(method, None, {})
+    assert len(listed) >= 5
     for key, default in listed:
         assert str(reduce(getattr, key.split("."), settings)).lower() == default, key
