@@ -36,10 +36,10 @@ class Measures:
         for case in [each for each in cases if each.labelled][:_MOST_CASES]:
             volume, labels = next(frame for frame in case.read() if frame[1])
             window = translator.window(volume, domain.name)
-            style = translator.random_style(0)
+            slices, style = window.image() / np.float32(255), translator.usual_style()
             if translator.has_styles:
-                style = translator.style_of(volume, domain.name)
-            yield window.image() / np.float32(255), window.labels(labels)[0] > 230, style
+                style = translator.encoded_style(slices)
+            yield slices, window.labels(labels)[0] > 230, style
 
     def _translate(self, slices: np.ndarray, source: str, target: str, style) -> np.ndarray:
         """With the model's own masks, as `translate` has them, and never the true ones."""

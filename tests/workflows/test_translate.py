@@ -67,6 +67,13 @@ def test_synthetic_ct_is_in_hounsfield_units_and_takes_a_scans_style(run, ct, t2
     assert (plain != styled).any()
 
 
+def test_a_scans_style_is_the_one_that_draws_it_again(run, t2):
+    translator, wanted = Translator(modalshift.load(run)), 1.5
+    translator.slices = lambda slices, masks, source, target, style: slices + style[2] - wanted
+    style = translator.style_of(read(t2), "t2")
+    np.testing.assert_allclose(style, wanted * np.eye(8)[2], atol=0.01)
+
+
 def test_like_slices_come_back_alike_in_every_frame(run, ct):
     translator, volume = Translator(modalshift.load(run)), read(ct)
     stack = np.tile(volume.array[:, :, 4, None, None], (1, 1, 11, 2))

@@ -106,7 +106,7 @@ class Model:
         around = None
         for stage in stages:
             window = Window(volume, stage.plan, modality, around=around, grow=True)
-            around = window.locate(self._probabilities(window, stage))
+            around = window.locate(self.probabilities(window, stage))
         return around
 
     def segment(
@@ -117,13 +117,13 @@ class Model:
         around = self.locate(volume, modality, domain.stages[:-1])
         window = Window(volume, plan, modality, around=around, grow=True)
         opinions = Opinions(plan.classes)
-        probabilities = self._probabilities(window, last, opinions)
+        probabilities = self.probabilities(window, last, opinions)
         shapes = Shapes.of(probabilities.argmax(1), plan.classes, plan.spacing, window.slice_step)
         reference = self.description.reference
         verdict = judge(opinions.certainty, shapes, self.structures, reference, domain.exponents)
         return window.restore(probabilities), verdict
 
-    def _probabilities(
+    def probabilities(
         self, window: Window, stage: Stage, opinions: Opinions | None = None
     ) -> NDArray[np.float32]:
         """(slices, classes, rows, columns), cleaned. With `opinions`, the mean of several views."""

@@ -18,6 +18,8 @@ _AIR_HU = -1000
 _SLICES_AT_ONCE = 8
 _FEATHER = 6  # pixels over which the training window fades into the whole view
 _FAINT = 0.02**2  # a local variance below which detail is taken to be noise
+_TOLERANCE = 0.02  # how closely a style should match a structure's mean intensity
+_FEW_PIXELS = 20  # a structure of this size counts half
 _STEEPEST = 2  # the most that detail is amplified
 
 Network = Callable[[Floats, Floats], Floats]  # from slices and their masks
@@ -60,13 +62,36 @@ class Translator:
         return drawn.clip(-1, 1)
 
     def style_of(self, volume: Volume, domain: str) -> Floats:
-        """The mean style of a scan's slices; of its first frame, if it has several."""
+        """The style in which a scan, or its first frame, is best drawn again.
+
+        The style encoder's reading is only the start, since a short run leaves it nearly blind.
+        One Gauss-Newton step then matches the mean intensity of each structure and of the rest.
+        """
+        self._check(volume, domain, "--to")
+        window = self.window(volume.frames()[0], domain)
+        slices = window.image() / np.float32(255)
+        start = self.encoded_style(slices)
+        shares = self._model.probabilities(window, self._model.domain_for(domain).stages[-1])
+        some = np.unique(np.linspace(0, len(slices) - 1, 2 * _SLICES_AT_ONCE, dtype=int))
+        slices, shares = slices[some], shares[some]
+        areas = shares.sum(axis=(0, 2, 3)) + _FEW_PIXELS
+
+        def misfit(style: Floats) -> Floats:
+            drawn = self.slices(slices, shares[:, 1:], domain, domain, style)
+            return np.einsum("zcyx,zyx->c", shares, drawn - slices) / areas / _TOLERANCE
+
+        first, steps = misfit(start), np.eye(len(start), dtype=np.float32)
+        slopes = np.stack([misfit(start + step) - first for step in steps], axis=1)
+        # The identity's rows are the prior, which decides what the means leave open.
+        change = np.linalg.lstsq(np.vstack([slopes, steps]), -np.r_[first, start])[0]
+        return (start + change).astype(np.float32)
+
+    def encoded_style(self, slices: Floats) -> Floats:
+        """The mean of what the style encoder reads from (slices, rows, columns)."""
         if self._saved.style_graph is None:
             raise UsageError("this model has no styles; --method disentangler trains one that has")
-        self._check(volume, domain, "--to")
-        slices = self.window(volume.frames()[0], domain).image()[:, None] / np.float32(255)
         session = self._model.session(self._saved.style_graph)
-        parts = np.array_split(slices, 1 + len(slices) // _SLICES_AT_ONCE)
+        parts = np.array_split(slices[:, None], 1 + len(slices) // _SLICES_AT_ONCE)
         styles = np.concatenate([session.run(None, {"slices": part})[0] for part in parts])
         return styles.mean(axis=(0, 2, 3))
 
