@@ -69,6 +69,12 @@ def default(bench: Bench) -> Outcome:
     return results, bench.dice_table(results)
 
 
+def alone(bench: Bench) -> Outcome:
+    """Without randomisation and pseudo-labels."""
+    results = {"disentangler, own terms": bench.run("disentangler")}
+    return results, bench.dice_table(results)
+
+
 def worth(bench: Bench) -> Outcome:
     """The default, and translation alone beside no adaptation and randomisation alone."""
     results = {
@@ -165,7 +171,7 @@ def phantoms(bench: Bench) -> Outcome:
 
 
 EXPERIMENTS = {
-    each.__name__: each for each in (default, worth, table1, ablations, rivals, phantoms)
+    each.__name__: each for each in (default, alone, worth, table1, ablations, rivals, phantoms)
 }
 
 
