@@ -69,7 +69,7 @@ class Translator:
         """
         self._check(volume, domain, "--to")
         window = self.window(volume.frames()[0], domain)
-        slices = window.image() / np.float32(255)
+        slices = np.divide(window.image(), 255, dtype=np.float32)
         start = self.encoded_style(slices)
         shares = self._model.probabilities(window, self._model.domain_for(domain).stages[-1])
         some = np.unique(np.linspace(0, len(slices) - 1, 2 * _SLICES_AT_ONCE, dtype=int))
