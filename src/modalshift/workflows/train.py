@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
 from modalshift.core.errors import DataError, UsageError
@@ -132,7 +131,7 @@ def _effort(request: Request, team: Team) -> float:
     if team.device.type == "cuda":
         return request.minutes * _CUDA_WORTH
     # Small batches gain little from further cores, but a single one does half the work.
-    return request.minutes * min(torch.get_num_threads() * team.size, 2) / 2
+    return request.minutes * min(team.threads, 2) / 2
 
 
 def _earlier_record(run: Run, resume: bool) -> RunRecord | None:
