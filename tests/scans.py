@@ -25,7 +25,7 @@ def plan_with(**changes):
         "widths": (16, 16, 16, 16),
         "pieces": (1, 1),
     }
-    return Plan(**{key: fields[key] for key in fields.keys() & Plan.model_fields} | changes)
+    return Plan(**fields | changes)
 
 
 def reordered(volume, order):

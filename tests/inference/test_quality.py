@@ -11,15 +11,14 @@ from scipy import ndimage
 
 import modalshift
 from modalshift import DataError, Volume
-from modalshift.core.plan import Plan
 from modalshift.inference.description import Description, DomainModel, Stage
 from modalshift.inference.plausibility import oddity, reference_of
 from modalshift.inference.quality import FAILED_BELOW, fit_exponents
 from modalshift.inference.shapes import Shapes
 from modalshift.inference.views import VIEWS, Opinions
 from modalshift.io.write import write_image
-from modalshift.preparation.orientation import AXIAL
 from modalshift.training.export import export_segmenters
+from tests.scans import plan_with
 from tests.studies import structures
 
 ORGANS = structures(liver=6, spleen=300)
@@ -58,18 +57,13 @@ def reference(*cases):
 
 
 def save_model(folder, *sources):
-    plan = Plan(
-        directions=AXIAL.tolist(),
-        follow_stack=False,
+    plan = plan_with(
         spacing=2,
         slice_step=4,
         patch=(64, 64),
         ct_window=(-1000, 1000),
         percentiles=(0, 99.9),
-        rotate_freely=False,
-        mirror=False,
         widths=(8, 8, 8, 8),
-        pieces=(1, 1),
     )
     stages = (Stage(plan=plan, members=(export_segmenters({"": ByGrey()}, plan, folder)[""],)),)
     Description(

@@ -3,21 +3,16 @@
 import numpy as np
 import torch
 
-from modalshift.core.plan import Plan
 from modalshift.methods.registry import settings_for
-from modalshift.preparation.orientation import AXIAL
 from modalshift.preparation.store import Prepared, Store
 from modalshift.training.loop import make_trainer
+from tests.scans import plan_with
 
-PLAN = Plan(
-    directions=AXIAL.tolist(),
-    follow_stack=False,
+PLAN = plan_with(
     spacing=5,
     slice_step=5,
     patch=(48, 48),
     ct_window=(-175, 275),
-    rotate_freely=False,
-    mirror=False,
     widths=(4, 4, 4, 4, 4),
     pieces=(1,),
 )

@@ -80,7 +80,7 @@ class Pool:
     @classmethod
     def of_masks(cls, store: Store, masks: Mapping[StoredScan, NDArray[np.uint8]]) -> "Pool":
         """Scans with masks that are laid out as the store's labels are."""
-        occupied = [each.max(axis=(1, 2, 3)) > 127 for each in masks.values()]
+        occupied = [shows_structure(each) for each in masks.values()]
         return cls(store, list(masks), list(masks.values()), occupied=occupied)
 
     @classmethod
@@ -103,6 +103,11 @@ class Pool:
         domains = np.array([self._domains.index(self._scans[n].domain) for n, _ in places], int)
         parts = [torch.from_numpy(a).to(draw.device) for a in (images, labels, known, domains)]
         return Batch(parts[0] / 255, parts[1] / 255, parts[2], parts[3])
+
+
+def shows_structure(masks: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """For each slice of one scan's masks, whether a structure fills most of any pixel."""
+    return masks.max(axis=(1, 2, 3)) > 127
 
 
 def _slice_weights(scan: StoredScan, occupied: NDArray[np.bool_] | None) -> NDArray[np.float64]:

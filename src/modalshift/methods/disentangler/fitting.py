@@ -20,6 +20,7 @@ from torch import Tensor
 from modalshift.networks.palette import Palette
 from modalshift.preparation.outline import BLACK, inside_body
 from modalshift.preparation.store import Store, StoredScan
+from modalshift.sampling.batch import shows_structure
 
 _QUANTILES = np.array([0.01, 0.12, 0.24, 0.36, 0.48, 0.6, 0.72, 0.84, 0.94])
 _EVEN_SHARE = 0.03  # of evenly spread knots, which keeps any two apart
@@ -82,12 +83,12 @@ def fit_palette(palette: Palette, store: Store, masks: Masks) -> None:
 def _views(store: Store, domain: str, masks: Masks) -> list[tuple[Floats, Floats]]:
     """Some slices of some scans, with their masks. Those that show a structure, if any does."""
     scans = [scan for scan in store.scans if scan.domain == domain]
-    showing = [scan for scan in scans if scan in masks and masks[scan].max() > 127]
+    showing = [scan for scan in scans if scan in masks and shows_structure(masks[scan]).any()]
     views = []
     for scan in _spread(showing or scans, _MOST_SCANS):
         images = store.images[scan.slices]
         if showing:
-            occupied = np.flatnonzero(masks[scan].max(axis=(1, 2, 3)) > 127)
+            occupied = np.flatnonzero(shows_structure(masks[scan]))
             chosen: list[int] = _spread(occupied.tolist(), _MOST_SLICES)
             shares = masks[scan][chosen] / 255
         else:
