@@ -9,7 +9,7 @@ from scipy import ndimage
 from modalshift.core.errors import DataError
 from modalshift.core.labels import Labels
 from modalshift.core.volume import Volume
-from modalshift.preparation.cleaning import clean
+from modalshift.preparation.cleaning import clean, connected_pieces
 from modalshift.preparation.intensity import Box, check_intensities
 from modalshift.preparation.window import Window, labelled_box, with_background
 from tests.image_files import STORAGE_ORDERS
@@ -175,3 +175,13 @@ def test_cleaning_drops_strays_and_keeps_the_usual_pieces():
     assert cleaned([5, 100, 20], 2) == [0, 1, 1]
     assert cleaned([5, 100, 20], None) == [1, 1, 1]
     assert cleaned([80, 100], 1) == [1, 1]
+
+
+@given(st.tuples(*[st.integers(1, 14)] * 3), st.floats(0, 1), st.integers(0, 2**32 - 1))
+def test_pieces_are_those_that_scipy_finds(shape, filled, seed):
+    mask = np.random.default_rng(seed).random(shape) < filled**3
+    numbers, sizes = connected_pieces(mask)
+    expected, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    assert sorted(sizes) == sorted(np.bincount(expected[mask])[1:])
+    assert len(set(zip(numbers[mask], expected[mask], strict=True))) == count
+    assert not numbers[~mask].any()

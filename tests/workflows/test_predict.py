@@ -278,6 +278,7 @@ def test_help_and_predict_import_no_torch(trained_run, scans, masks):
     loaded = set(output_of(code, "predict", trained_run, scans, "-o", masks).split())
     assert "onnxruntime" in loaded
     assert not {"torch", "SimpleITK", "matplotlib", "sklearn"} & loaded
+    assert not {"scipy.ndimage", "pydicom"} & loaded
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

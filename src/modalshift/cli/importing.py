@@ -1,6 +1,8 @@
 """Importing heavy libraries quickly."""
 
 import gc
+import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,3 +19,17 @@ def lasting() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def import_nibabel_alone() -> None:
+    """nibabel loads pydicom if it can, for header extensions that no command reads.
+
+    That is a seventh of a prediction's time. Only a command may do this: in a program that calls
+    the Python API, nibabel is the user's too.
+    """
+    if "pydicom" not in sys.modules:
+        sys.modules["pydicom"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("nibabel")
+        finally:
+            del sys.modules["pydicom"]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from modalshift.cli.importing import lasting
+from modalshift.cli.importing import import_nibabel_alone, lasting
 from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
 
 
@@ -43,6 +43,7 @@ def predict(
       modalshift predict run pacs-export/ -o contours --format rtstruct
     """
     with lasting():
+        import_nibabel_alone()
         from modalshift.workflows.predict import predict
 
     result = predict(

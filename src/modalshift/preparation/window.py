@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from modalshift.core.geometry import Geometry
 from modalshift.core.labels import Labels
 from modalshift.core.plan import Plan
 from modalshift.core.volume import Volume
-from modalshift.preparation.intensity import Box, body_box, box_around
+from modalshift.preparation.intensity import Box, body_box, box_around, span
 from modalshift.preparation.orientation import Orientation
 
 Floats = NDArray[np.float32]
@@ -57,14 +57,9 @@ def _rows_sum_to_one(weights: NDArray[np.float64]) -> Floats:
     return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)
 
 
-def _span(used: ArrayLike) -> slice:
-    places = np.flatnonzero(used)
-    return slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
-
-
-def _slabs(span: slice) -> Iterator[slice]:
-    for first in range(span.start, span.stop, _SLAB):
-        yield slice(first, min(first + _SLAB, span.stop))
+def _slabs(whole: slice) -> Iterator[slice]:
+    for first in range(whole.start, whole.stop, _SLAB):
+        yield slice(first, min(first + _SLAB, whole.stop))
 
 
 class Window:
@@ -110,7 +105,7 @@ class Window:
 
     def image(self) -> NDArray[np.uint8]:
         """(slices, rows, columns), with the plan's intensity range spread over 0 to 255."""
-        inside = (slice(None), *(_span(axis.inside) for axis in self._axes[1:]))
+        inside = (slice(None), *(span(axis.inside) for axis in self._axes[1:]))
         if self._modality == "CT":
             low, high = self._plan.ct_window
             sampled = self._sample(self._slices, lambda slab: np.clip(slab, low, high))
@@ -125,7 +120,7 @@ class Window:
         """The scan's values that `image` turns into 0 and 255."""
         if self._modality == "CT":
             return self._plan.ct_window
-        inside = (slice(None), *(_span(axis.inside) for axis in self._axes[1:]))
+        inside = (slice(None), *(span(axis.inside) for axis in self._axes[1:]))
         sampled = self._sample(self._slices, lambda slab: slab)[inside]
         low, high = np.percentile(sampled[:, ::2, ::2], self._plan.percentiles)
         return float(low), float(high)
@@ -153,13 +148,13 @@ class Window:
 
     def _sample(self, slices: NDArray[Any], convert: Callable[[NDArray[Any]], Any]) -> Floats:
         across, down, along = (axis.there() for axis in self._axes)
-        rows, columns = _span(down.any(axis=0)), _span(along.any(axis=0))
+        rows, columns = span(down.any(axis=0)), span(along.any(axis=0))
         sampled = np.zeros((len(across), len(down), len(along)), np.float32)
         for slab in _slabs(slice(0, len(slices))):
             values = convert(slices[slab, rows, columns])
             if values.any():
                 shrunk = down[:, rows] @ values.astype(np.float32) @ along[:, columns].T
-                reached = _span(across[:, slab].any(axis=1))
+                reached = span(across[:, slab].any(axis=1))
                 sampled[reached] += np.tensordot(across[reached, slab], shrunk, 1)
         return sampled
 
@@ -171,12 +166,12 @@ class Window:
         # A structure can win only near a pixel where it beats the background.
         leads = probabilities[:, 1:] - probabilities[:, :1]
         for slab in _slabs(slice(0, len(classes))):
-            near = _span(across[slab].any(axis=0))
+            near = span(across[slab].any(axis=0))
             best = np.zeros(classes[slab].shape, np.float32)
             for n, lead in enumerate(leads[near].swapaxes(0, 1), start=1):
                 ahead = (lead > 0).any(axis=0)
-                rows = _span(down @ ahead.any(axis=1) > 0)
-                columns = _span(along @ ahead.any(axis=0) > 0)
+                rows = span(down @ ahead.any(axis=1) > 0)
+                columns = span(along @ ahead.any(axis=0) > 0)
                 grown = down[rows] @ np.tensordot(across[slab, near], lead, 1) @ along[columns].T
                 np.putmask(classes[slab, rows, columns], grown > best[:, rows, columns], n)
                 np.maximum(best[:, rows, columns], grown, out=best[:, rows, columns])
