@@ -21,7 +21,6 @@ from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
 from modalshift.training.devices import choose_device, without_denormals
 from modalshift.training.loop import make_trainer
-from modalshift.training.team import Team
 from modalshift.workflows.prepare import StudyData
 
 _METHOD, _PROGRESS, _WARM_UP = "self-training", 0.5, 5
@@ -54,8 +53,8 @@ def profile(options: argparse.Namespace, task: str, minutes: str, folder: Path) 
     device = choose_device(options.device)
     data = StudyData(load_study(options.data / task / "study.toml"))
     plan = data.plans(float(minutes))[-1]
-    settings, team = settings_for(_METHOD, None, {}), Team(device, bf16=options.bf16)
-    trainer = make_trainer(_METHOD, settings, data.store(folder, plan), 0, team)
+    settings = settings_for(_METHOD, None, {"precision": "bf16" if options.bf16 else "float32"})
+    trainer = make_trainer(_METHOD, settings, data.store(folder, plan), 0, device)
     lessons, steps, batches = trainer.method.lessons, [], []
     with without_denormals():
         for _ in range(_WARM_UP):

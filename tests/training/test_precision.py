@@ -5,9 +5,12 @@ import math
 import pytest
 import torch
 
+import modalshift
 from modalshift.methods.registry import METHODS, settings_for
 from modalshift.training.loop import make_trainer
+from modalshift.training.precision import PrecisionRace
 from modalshift.training.team import Team
+from modalshift.training.trainer import Trainer
 from tests.scans import small_store
 
 CPU = torch.device("cpu")
@@ -19,7 +22,8 @@ def store(tmp_path_factory):
 
 
 def trainer_for(method, store, *, bf16):
-    return make_trainer(method, settings_for(method, None, {}), store, 0, Team(CPU, bf16=bf16))
+    settings = settings_for(method, None, {"precision": "bf16" if bf16 else "float32"})
+    return make_trainer(method, settings, store, 0, CPU)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -41,3 +45,40 @@ def test_batches_and_pseudo_labels_are_the_same_in_either_precision(store):
             return vars(trainer.method.lessons.batch(trainer.step_at(0.9)))
 
     torch.testing.assert_close(batch(True), batch(False), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("bf16_seconds", "kept"), [(0.5, True), (0.95, False), (3, False)])
+def test_bf16_is_kept_only_where_it_is_clearly_quicker(monkeypatch, bf16_seconds, kept):
+    team, clock, used = Team(CPU), [0.0], []
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    race = PrecisionRace(team)
+    for _ in range(20):
+        first_use = team.bf16 not in used
+        used.append(team.bf16)
+        clock[0] += (bf16_seconds if team.bf16 else 1) + 30 * first_use
+        race.lap()
+    assert used[10:] == [kept] * 10
+
+
+@pytest.mark.parametrize(
+    ("options", "tried"),
+    [
+        ({"minutes": 5}, {False, True}),
+        ({"minutes": 5, "settings": {"precision": "float32"}}, {False}),
+        ({"steps": 9}, {False}),
+    ],
+)
+def test_only_a_budget_in_minutes_tries_bf16(monkeypatch, phantom_study, tmp_path, options, tried):
+    used = []
+
+    def take_step(trainer, progress):
+        used.append(trainer.team.bf16)
+        if len(used) == 4:
+            raise InterruptedError
+        return {}
+
+    monkeypatch.setattr("modalshift.workflows.stages.has_bf16", lambda device: True)
+    monkeypatch.setattr(Trainer, "take_step", take_step)
+    with pytest.raises(InterruptedError):
+        modalshift.train(phantom_study, tmp_path / "run", device="cpu", **options)
+    assert set(used) == tried

@@ -38,6 +38,8 @@ class Settings(Record):
         pseudo_rounds: How many times they are made.
         pseudo_share: The share of each batch that they fill.
         batch: Slices per step, over all processes.
+        precision: Of the networks' arithmetic. `auto` is float32, but a single process on a
+            budget in minutes takes bf16 if that proves quicker.
     """
 
     randomise: bool = True
@@ -46,6 +48,7 @@ class Settings(Record):
     pseudo_rounds: int = Field(default=5, ge=1)
     pseudo_share: float = Field(default=0.5, gt=0, lt=1)
     batch: int = Field(default=8, ge=2)
+    precision: Literal["auto", "float32", "bf16"] = "auto"
     optimiser: Optimiser = Optimiser()
     warp: Warp = Warp()
     appearance: Appearance = Appearance()

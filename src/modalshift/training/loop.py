@@ -19,6 +19,7 @@ from modalshift.training.budget import Budget
 from modalshift.training.devices import keep_freed_memory, without_denormals
 from modalshift.training.history import History
 from modalshift.training.interruption import stop_requests
+from modalshift.training.precision import PrecisionRace
 from modalshift.training.team import Team
 from modalshift.training.trainer import Trainer
 
@@ -31,6 +32,7 @@ def make_trainer(
     """A fresh trainer whose first weights depend on `seed` alone."""
     keep_freed_memory()
     team = where if isinstance(where, Team) else Team(where)
+    team.bf16 = settings.precision == "bf16"
     recipe = {
         "method": method,
         "settings": settings.model_dump_json(),
@@ -50,6 +52,7 @@ def fit(
     title: str,
     *,
     is_last: bool = True,
+    try_bf16: bool = False,
 ) -> None:
     """Train until the budget is spent, going on from the checkpoint in `folder` if there is one.
 
@@ -85,8 +88,11 @@ def fit(
         team.send({**trainer.recipe, "state": trainer.state_dict()})
         task = bar.add_task(title, total=1.0)
         progress, stopping = team.agree(budget.progress(trainer.steps_taken), stop.is_set())
+        race = PrecisionRace(team) if try_bf16 else None
         while progress < 1 and not stopping:
             values = trainer.take_step(progress)
+            if race:
+                race.lap()
             progress, stopping = team.agree(budget.progress(trainer.steps_taken), stop.is_set())
             history.add(values, trainer.steps_taken, progress, budget.spent)
             bar.update(task, completed=progress, description=f"{title}, step {trainer.steps_taken}")

@@ -17,6 +17,7 @@ from modalshift.training.calibration import calibrate, measure_source, seconds_t
 from modalshift.training.export import export_segmenters
 from modalshift.training.finishing import finish
 from modalshift.training.loop import fit, make_trainer
+from modalshift.training.precision import has_bf16
 from modalshift.training.team import Team
 from modalshift.training.trainer import Trainer
 from modalshift.training.warm_start import load_weights, warm_changes
@@ -61,7 +62,7 @@ class Stages:
         if not is_last:
             # Finding the structures is no method's concern, so the quickest one does it.
             method = "self-training"
-            shared = {"randomise": settings.randomise, "pseudo_labels": settings.pseudo_labels}
+            shared = settings.model_dump(include={"randomise", "pseudo_labels", "precision"})
             shared = warm_changes(method, None, shared) if request.start_from else shared
             settings = settings_for(method, None, shared)
         trainer = make_trainer(method, settings, store, request.seed, self._team)
@@ -92,7 +93,10 @@ class Stages:
             budget.seconds -= seconds_to_keep(budget.seconds)
         if trainer.method.translator():
             budget.seconds -= _TRANSLATOR_SECONDS
-        fit(trainer, budget, folder, publish, method, is_last=is_last)
+        # A budget in steps promises the same weights each time, so no clock may decide anything.
+        free = settings.precision == "auto" and request.steps is None and self._team.size == 1
+        try_bf16 = free and has_bf16(self._team.device)
+        fit(trainer, budget, folder, publish, method, is_last=is_last, try_bf16=try_bf16)
 
     def _budget(self, share: float) -> Budget:
         """That share of what is left."""
