@@ -125,3 +125,11 @@ def test_a_blank_slice_stays_finite(level):
     blank = replace(marks(64), images=torch.full((64, 1, 48, 48), level))
     blank.labels.zero_()
     assert randomise(blank, draw(64), Appearance()).images.isfinite().all()
+
+
+def test_spots_lie_inside_structures_alone():
+    batch, plain = marks(64), dict.fromkeys(Appearance.model_fields, 0)
+    changed = randomise(batch, draw(64), Appearance(**plain | {"spots": 1})).images != batch.images
+    inside = batch.labels.sum(1, keepdim=True) > 0
+    assert 0.02 < changed[inside].float().mean() < 0.3
+    assert not changed[~inside].any()

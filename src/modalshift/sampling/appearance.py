@@ -32,6 +32,7 @@ class Appearance(Record):
         shift: The largest change in such a structure's brightness.
         invert: How often such a structure has its own contrast inverted.
         blob: How often one structure gets patches of another intensity, as scar makes.
+        spots: How often the structures get small spots, as vessels make in some contrasts only.
         texture: How often the slice is blended with the output of a random network.
         bias: The deviation of the logarithm of a smooth gain.
         noise: The largest deviation of the noise.
@@ -44,6 +45,7 @@ class Appearance(Record):
     shift: Strength = 0.25
     invert: Probability = 0.2
     blob: Probability = 0.5
+    spots: Probability = 0.4
     texture: Probability = 0.15
     bias: Strength = 0.12
     noise: Strength = 0.03
@@ -53,6 +55,7 @@ class Appearance(Record):
 def randomise(batch: Batch, draw: Draw, how: Appearance) -> Batch:
     images = _curve(batch.images, draw, how)
     images = _repaint_structures(images, batch.labels, draw, how)
+    images = _add_spots(images, batch.labels, draw, how.spots)
     images = _random_network(images, draw, how.texture)
     size = images.shape[2:]
     noise = draw.normal(*images.shape[1:]) * draw.uniform(0, how.noise, 1, 1, 1)
@@ -105,6 +108,14 @@ def _repaint_structures(images: Tensor, labels: Tensor, draw: Draw, how: Appeara
     blobs = scar_map * torch.sigmoid(6 * (draw.smooth(1, 7, size) - 0.5))
     painted = torch.addcmul(shift_map, images, gain_map + 1)
     return torch.lerp(painted, draw.uniform(0, 1.1, 1, 1, 1), 0.9 * blobs).clamp_(min=0)
+
+
+def _add_spots(images: Tensor, labels: Tensor, draw: Draw, probability: float) -> Tensor:
+    """Without these, a network learns from CT that an organ is whatever is smooth."""
+    size = images.shape[2:]
+    spots = (draw.smooth(1, size[0] // 2, size) - 1.2).clamp_(0, 1)
+    contrast = draw.chance(probability, 1, 1, 1) * draw.uniform(-0.5, 0.8, 1, 1, 1)
+    return torch.addcmul(images, spots * contrast, labels.sum(1, keepdim=True)).clamp_(min=0)
 
 
 def _random_network(images: Tensor, draw: Draw, probability: float) -> Tensor:
