@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.study import SeriesFilter, load_study
+from modalshift.core.series import SeriesFilter
+from modalshift.core.study import load_study
 
 STUDY = """
 [structures]
@@ -95,6 +96,9 @@ def test_other_ways_of_typing_give_the_same_study(load, clean, typed):
         ("liver = 6", "liver = true", "must be its value"),
         ("liver = 6", "liver = 6.5", "structures.liver.value"),
         ("liver = 6", "liver = 70000", "65535"),
+        ("partial = true", "union = [3, 70000]", "left_kidney.union: label values lie between"),
+        ("partial = true", "union = [0, 3]", "left_kidney.union: label values lie between"),
+        ("partial = true", "minus = -1", "left_kidney.minus: label values lie between"),
         ('labels = "ct/labels"', "", "no domain has labels"),
         ('labels = "truth/t2"', "", "tests.t2.labels: is missing"),
         ('modality = "CT"', "", "domains.ct.modality: is missing"),
@@ -119,6 +123,8 @@ def test_a_mistake_is_named_with_its_file(load, right, wrong, message):
 def test_a_missing_or_undecodable_study_is_explained(load, tmp_path):
     with pytest.raises(DataError, match=r"absent\.toml"):
         load_study(tmp_path / "absent.toml")
+    with pytest.raises(DataError, match=r"~absent\.toml"):
+        load_study("~absent.toml")
     with pytest.raises(DataError, match="UTF-8"):
         load(STUDY.encode("utf-16"))
 

@@ -39,6 +39,21 @@ def test_case_names_are_always_distinct_names_of_visible_files(paths):
     assert all(Path(name).name == name and name.isprintable() and name[0] != "." for name in names)
 
 
+def test_a_leading_tilde_is_the_home_folder_or_else_part_of_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    save_nifti(tmp_path / "home/a.nii")
+    save_nifti(tmp_path / "~new scans/b.nii")
+    assert [scan.name for scan in find_scans(["~", "~new scans"])] == ["a", "b"]
+
+
+def test_the_source_of_a_series_is_text_though_its_folder_is_named_in_latin_1(tmp_path):
+    write_series(tmp_path / "series", noise())
+    (tmp_path / "series").rename(tmp_path / os.fsdecode(b"M\xfcller"))
+    (scan,) = find_scans(tmp_path)
+    assert scan.source == f"{tmp_path}/M?ller (series 1)"
+
+
 def test_labels_and_hidden_files_are_not_images(tmp_path):
     save_segments(tmp_path / "drawn.seg.nrrd", [("liver", blocks())])
     save_nifti(tmp_path / "other_mask.nii.gz", blocks())

@@ -1,4 +1,4 @@
-"""Writing that never leaves half a file, and tables whose text stays text."""
+"""Paths as users type them, writing that never leaves half a file, and tables of plain text."""
 
 import csv
 import hashlib
@@ -9,6 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` expanded. Unlike with `Path.expanduser`, `~scans` may be a folder's name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from modalshift.core.records import Record
+
+MAX_VALUE = 65535
+LabelValue = Annotated[int, Field(ge=1, le=MAX_VALUE)]
 
 _PALETTE = (
     "#e6194b", "#3cb44b", "#4363d8", "#ffe119", "#f58231", "#911eb4",
@@ -34,12 +37,19 @@ class Structure(Record):
     """
 
     name: str = Field(min_length=1)
-    value: int = Field(ge=1, le=65535)
+    value: LabelValue
     aliases: tuple[str, ...] = ()
     union: tuple[int | str, ...] = ()
     minus: tuple[int | str, ...] = ()
     partial: bool = False
     colour: str | None = Field(default=None, pattern=r"^#[0-9a-fA-F]{6}$")
+
+    @field_validator("union", "minus")
+    @classmethod
+    def _are_label_values(cls, parts: tuple[int | str, ...]) -> tuple[int | str, ...]:
+        if any(isinstance(part, int) and not 1 <= part <= MAX_VALUE for part in parts):
+            raise ValueError(f"label values lie between 1 and {MAX_VALUE}")
+        return parts
 
 
 @dataclass(frozen=True)

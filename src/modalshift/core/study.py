@@ -5,22 +5,20 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, field_validator
 
 from modalshift.core.errors import DataError, UsageError, describe_os_error, suggestion
+from modalshift.core.files import user_path
 from modalshift.core.records import Record, explain
 from modalshift.core.series import SeriesFilter, standard_modality
-from modalshift.core.structures import Structure, Structures, name_key
-
-__all__ = ["Domain", "SeriesFilter", "Study", "load_study"]
+from modalshift.core.structures import LabelValue, Structure, Structures, name_key
 
 MAX_STRUCTURES = 255
 MAX_STUDY_BYTES = 1 << 20
 
 LabelGrid = Literal["match", "resample", "voxel-order"]
-LabelValue = Annotated[int, Field(ge=1, le=65535)]
 _R = TypeVar("_R", bound=Record)
 
 
@@ -84,7 +82,7 @@ class Study:
 
 def load_study(path: str | Path) -> Study:
     """Read and check a study file. No folder that it names is opened."""
-    path = Path(path).expanduser().absolute()
+    path = user_path(path).absolute()
     try:
         return _study(path, _read_toml(path))
     except (DataError, UsageError) as error:

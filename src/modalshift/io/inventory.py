@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modalshift.core.errors import DataError
+from modalshift.core.files import user_path
 from modalshift.core.volume import Volume
 from modalshift.io.names import lineage_of, printable, stem_of
 from modalshift.io.scan import Scan, blaming
@@ -78,9 +79,7 @@ class Inventory:
 
 
 def as_paths(paths: Paths) -> list[Path]:
-    return [
-        Path(each).expanduser() for each in ([paths] if isinstance(paths, str | Path) else paths)
-    ]
+    return [user_path(each) for each in ([paths] if isinstance(paths, str | Path) else paths)]
 
 
 def take_inventory(paths: Paths, *, outside: Path | None = None) -> Inventory:

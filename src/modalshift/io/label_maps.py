@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modalshift.core.errors import DataError
+from modalshift.core.structures import MAX_VALUE
 
 log = logging.getLogger(__name__)
 
-MAX_VALUE = 65535
 # Scaled 16-bit files miss whole numbers by 0.005 or so; interpolation misses by up to 0.5.
 _ROUNDING = 0.02
 # With fewer values than this, nobody need ask whether a file is a label map.

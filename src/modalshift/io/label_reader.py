@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from modalshift.core.errors import DataError
 from modalshift.core.geometry import Geometry
 from modalshift.core.labels import Labels
-from modalshift.core.structures import Structure, Structures, name_key
+from modalshift.core.structures import MAX_VALUE, Structure, Structures, name_key
 from modalshift.core.study import Domain
 from modalshift.core.volume import Volume
 from modalshift.io.grids import onto
-from modalshift.io.label_maps import MAX_VALUE, refuse_speckled, voxel_counts
+from modalshift.io.label_maps import refuse_speckled, voxel_counts
 from modalshift.io.label_set import Frames, LabelSet
 from modalshift.io.names import some
 from modalshift.io.scan import Regions, blaming
@@ -85,17 +85,13 @@ class LabelReader:
             if complete:
                 self.report()
 
-    def report(self) -> list[str]:
-        """Log and return the warnings about the label sets read so far. None comes twice."""
-        messages = []
+    def report(self) -> None:
+        """Log the warnings about the label sets read so far. None comes twice."""
         with self._lock:
             for topic, sentence in _NOTES.items():
                 if news := self._notes[topic] - self._reported[topic]:
                     self._reported[topic] |= news
-                    messages.append(f"{self._title}: {sentence.format(some(sorted(news), 20))}")
-        for message in messages:
-            log.warning("%s", message)
-        return messages
+                    log.warning("%s: %s", self._title, sentence.format(some(sorted(news), 20)))
 
     def _note(self, topic: str, items: Iterable[int | str]) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ from modalshift.core.volume import Volume
 from modalshift.io.dicom.reading import read_stack
 from modalshift.io.dicom.slices import Series, short_hash
 from modalshift.io.dicom.stack import Stack
+from modalshift.io.names import printable
 from modalshift.io.scan import Scan, UnevenSlices, check_size, orientation_of
 
 _UNKNOWN = Series("", "", "", "", "", None, "")
@@ -82,7 +83,7 @@ def _facts(series: Series, fingerprint: str, files: tuple[Path, ...]) -> dict[st
     return {
         "name": f"{modality}{number}-{fingerprint[:8]}",
         "files": files,
-        "source": _source(files, series.number),
+        "source": printable(_source(files, series.number)),
         "patient": series.patient or short_hash(owner),
         "format": "dicom",
         "modality": series.modality or None,
