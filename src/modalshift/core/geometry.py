@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 # A stack counts as thick-sliced when one step is this much longer than the other two.
 THICK = 1.25
+# DICOM's and ITK's x and y point left and back, NIfTI's right and forward. It is its own inverse.
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,11 @@ class Geometry:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
     @property
+    def corners(self) -> NDArray[np.int_]:
+        """(8, 4): the index (i, j, k, 1) of each corner voxel."""
+        return np.array(list(product(*((0, n - 1) for n in self.shape), [1])))
+
+    @property
     def thick_axis(self) -> int | None:
         """The axis along which slices were stacked, or None for voxels that are nearly cubes."""
         _, middle, longest = np.sort(self.spacing)
@@ -47,6 +54,6 @@ class Geometry:
         """Whether both have one shape, and corners that agree within `voxels`."""
         if self.shape != other.shape:
             return False
-        corners = np.array([(*corner, 1) for corner in product(*((0, n - 1) for n in self.shape))])
+        corners = self.corners
         moved = np.linalg.solve(self.affine, other.affine @ corners.T).T
         return bool(np.abs(moved - corners).max() <= voxels)

@@ -12,7 +12,7 @@ from modalshift.core.structures import name_key
 from modalshift.core.study import MAX_STRUCTURES
 from modalshift.core.volume import Volume
 from modalshift.io.label_maps import voxel_counts
-from modalshift.io.label_sets import LabelSet
+from modalshift.io.label_set import LabelSet
 from modalshift.io.names import words_of
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,11 @@ from modalshift.core.geometry import Geometry
 from modalshift.core.labels import Labels
 from modalshift.core.structures import Structure, Structures, name_key
 from modalshift.core.study import MAX_STRUCTURES
+from modalshift.io.drawn_on import scans_of
 from modalshift.io.find import survey
 from modalshift.io.label_reader import LabelReader
-from modalshift.io.label_sets import LabelSet, pair_label_sets
+from modalshift.io.label_set import LabelSet
+from modalshift.io.label_sets import pair_label_sets
 from modalshift.io.names import some
 from modalshift.io.pairing import pair_by_name
 from modalshift.io.scan import Scan, check_size
@@ -56,10 +57,10 @@ def comparisons(
 def _with_images(label_sets: list[LabelSet], scans: list[Scan]) -> list[LabelSet]:
     plain = [each for each in label_sets if not each.contour]
     images = {labels: scan for scan, labels in pair_by_name(scans, plain).pairs}
-    for each in label_sets:
-        drawn_on = [scan for scan in scans if each.contour and each.contour.refers_to(scan)]
+    files = {each.contour: each for each in label_sets if each.contour}
+    for contour, drawn_on in scans_of(list(files), scans).items():
         if len(drawn_on) == 1:
-            images[each] = drawn_on[0]
+            images[files[contour]] = drawn_on[0]
     return [replace(each, image=each.image or images.get(each)) for each in label_sets]
 
 
@@ -128,12 +129,9 @@ def _grid_for_both(prediction: LabelSet, truth: LabelSet) -> Geometry | None:
     if not with_grids:
         raise DataError("an RTSTRUCT has no grid of its own. Name the scans with --images.")
     first, *others = (frame.geometry for each in with_grids for frame in each.read() if frame)
-    corners = [
-        np.linalg.solve(first.affine, grid.affine @ (*corner, 1)).round()
-        for grid in (first, *others)
-        for corner in product(*((0, n - 1) for n in grid.shape))
-    ]
-    least, most = np.min(corners, axis=0), np.max(corners, axis=0)
+    in_patient = np.hstack([grid.affine @ grid.corners.T for grid in (first, *others)])
+    corners = np.linalg.solve(first.affine, in_patient).round()
+    least, most = corners.min(axis=1), corners.max(axis=1)
     i, j, k = (int(length) for length in (most - least + 1)[:3])
     check_size((i, j, k))
     return Geometry((i, j, k), np.column_stack([first.affine[:, :3], first.affine @ least]))

@@ -9,7 +9,8 @@ from modalshift.core.errors import DataError
 from modalshift.core.series import SeriesFilter
 from modalshift.core.structures import Structures, name_key
 from modalshift.io.inventory import Entry, Inventory, Paths, as_paths, take_inventory
-from modalshift.io.label_sets import LabelSet, label_sets_of, split_labels
+from modalshift.io.label_set import LabelSet
+from modalshift.io.label_sets import label_sets_of, split_labels
 from modalshift.io.names import patient_key, some, unique_names, words_of
 from modalshift.io.scan import Scan, orientation_of
 

@@ -1,6 +1,5 @@
 """Putting labels on another grid: exactly where that is possible, otherwise only on request."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -94,8 +93,7 @@ def _nearest(array: NDArray[Any], grid: Geometry, target: Geometry) -> NDArray[A
 
 
 def _apart(to_source: NDArray[Any], target: Geometry, grid: Geometry) -> bool:
-    corners = np.array([(*corner, 1) for corner in product(*((0, n - 1) for n in target.shape))])
-    seen = (corners @ to_source.T)[:, :3]
+    seen = (target.corners @ to_source.T)[:, :3]
     return bool((seen.max(axis=0) < -0.5).any() or (seen.min(axis=0) + 0.5 > grid.shape).any())
 
 

@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 
 from modalshift.core.errors import DataError
 from modalshift.core.files import atomic
-from modalshift.core.geometry import Geometry
+from modalshift.core.geometry import LPS_TO_RAS, Geometry
 from modalshift.core.volume import Volume
 from modalshift.io.names import printable
-from modalshift.io.stored import CUT_SHORT, Stored, is_usable, volume_shape
+from modalshift.io.stored import CUT_SHORT, NO_VOXEL_SIZE, NOT_GREY, Stored, is_usable, volume_shape
 from modalshift.io.text_headers import read_header
-
-_SWAP_LPS_RAS = np.diag([-1.0, -1, 1, 1])
 
 
 def inspect(path: Path) -> Stored:
@@ -34,7 +32,7 @@ def inspect(path: Path) -> Stored:
         reader.ReadImageInformation()
     voxel_type = sitk.GetPixelIDValueAsString(reader.GetPixelID())
     if "complex" in voxel_type or "color" in header.keys.get("kinds", "").lower():
-        raise DataError("its voxels are colours or complex numbers. Save one grey value per voxel.")
+        raise DataError(NOT_GREY)
     size = reader.GetSize()
     shape = volume_shape((*size, *[1] * (3 - len(size)), reader.GetNumberOfComponents()))
     itemsize = int(bits[0]) // 8 if (bits := re.search(r"\d+", voxel_type)) else 1
@@ -66,7 +64,7 @@ def inspect(path: Path) -> Stored:
 def write_nrrd(volume: Volume, path: Path, fields: Mapping[str, str]) -> None:
     """Write a 3D volume, compressed, with `fields` as the header's free keys."""
     image = sitk.GetImageFromArray(volume.array.T)
-    in_lps = Geometry(volume.geometry.shape, _SWAP_LPS_RAS @ volume.affine)
+    in_lps = Geometry(volume.geometry.shape, LPS_TO_RAS @ volume.affine)
     image.SetSpacing(in_lps.spacing.tolist())
     image.SetDirection(in_lps.directions.T.ravel().tolist())
     image.SetOrigin(in_lps.affine[:3, 3].tolist())
@@ -105,8 +103,8 @@ def _affine(reader: Any) -> NDArray[np.float64]:
         steps = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
     affine[:n, :n], affine[:n, 3] = steps[:n, :n], reader.GetOrigin()[:n]
     if not is_usable(affine):
-        raise DataError("its header gives no usable voxel size. Export it again with its geometry.")
-    return _SWAP_LPS_RAS @ affine
+        raise DataError(NO_VOXEL_SIZE)
+    return LPS_TO_RAS @ affine
 
 
 def _read_voxels(reader: Any, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -19,9 +19,17 @@ from numpy.typing import NDArray
 
 from modalshift.core.errors import DataError
 from modalshift.core.files import atomic
-from modalshift.core.geometry import Geometry
+from modalshift.core.geometry import LPS_TO_RAS, Geometry
 from modalshift.core.volume import Volume
-from modalshift.io.stored import CUT_SHORT, Stored, check_length, is_usable, volume_shape
+from modalshift.io.stored import (
+    CUT_SHORT,
+    NO_VOXEL_SIZE,
+    NOT_GREY,
+    Stored,
+    check_length,
+    is_usable,
+    volume_shape,
+)
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +147,7 @@ def _voxel_type(stored: Any) -> np.dtype[Any]:
     except KeyError:
         raise DataError("its header declares no known voxel type, so it is damaged") from None
     if dtype.kind not in "iuf":
-        raise DataError("its voxels are colours or complex numbers. Save one grey value per voxel.")
+        raise DataError(NOT_GREY)
     return dtype
 
 
@@ -186,10 +194,10 @@ def _placed(stored: Any, shape: tuple[int, ...]) -> Header:
         affine, oriented = qform, sform is None or not bare
     else:
         # Without any form, the axes are taken as ITK's viewers take them.
-        signs = np.diag([-1.0, -1, 1, 1]) if sform is None else sform
+        signs = LPS_TO_RAS if sform is None else sform
         affine, oriented = signs * [*steps, 1], False
     if not is_usable(affine):
-        raise DataError("its header gives no usable voxel size. Export it again with its geometry.")
+        raise DataError(NO_VOXEL_SIZE)
     unit = _MILLIMETRES_PER_UNIT.get(int(stored["xyzt_units"]) & 7, 1.0)
     if unit > 1 and np.linalg.norm(affine[:3, :3], axis=0).min() > 0.1:
         unit, doubt = 1.0, "its header says metres, which no scan's voxels could be; mm are assumed"

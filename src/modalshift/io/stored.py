@@ -19,6 +19,8 @@ MAX_EXPANSION = 200
 _BEST_DEFLATE_RATIO = 1032
 
 CUT_SHORT = "the file is damaged or cut short, as when a copy has not finished. Copy it again."
+NOT_GREY = "its voxels are colours or complex numbers. Save one grey value per voxel."
+NO_VOXEL_SIZE = "its header gives no usable voxel size. Export it again with its geometry."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from modalshift.core.geometry import Geometry
-from modalshift.io.dicom.slices import LPS_TO_RAS
+from modalshift.core.geometry import LPS_TO_RAS, Geometry
 
 Floats = NDArray[np.float64]
 
@@ -68,8 +67,8 @@ class Canvas:
 
     @cached_property
     def corners(self) -> Floats:
-        indices = np.array(list(product(*((0, n - 1) for n in self.geometry.shape))))
-        return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
+        """(8, 3): where the image's corner voxels lie."""
+        return self.geometry.corners @ self.affine[:3].T
 
     def paint(self, out: NDArray[np.bool_], drawing: Drawing, slab: Floats) -> None:
         """Set the voxels of `out` with heights in `slab` whose nearest drawn pixel is set."""

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from modalshift.core.errors import DataError
-from modalshift.core.geometry import Geometry
+from modalshift.core.geometry import LPS_TO_RAS, Geometry
 from modalshift.io.dicom.marks import Mark
 from modalshift.io.dicom.parsing import Parsed
 from modalshift.io.dicom.planes import Canvas, Drawing, Floats
 from modalshift.io.dicom.polygons import fill
 from modalshift.io.dicom.references import references_in
-from modalshift.io.dicom.slices import FAR, LPS_TO_RAS
+from modalshift.io.dicom.slices import FAR
 from modalshift.io.dicom.tags import Tags
 
 MAX_ORIENTATIONS = 64

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from modalshift.core.errors import DataError
-from modalshift.core.geometry import Geometry
+from modalshift.core.geometry import LPS_TO_RAS, Geometry
 from modalshift.io.dicom.marks import Mark
 from modalshift.io.dicom.parsing import Parsed
 from modalshift.io.dicom.pixels import Pixels
 from modalshift.io.dicom.planes import Canvas, Drawing, on_lattice
 from modalshift.io.dicom.references import references_in
-from modalshift.io.dicom.slices import LPS_TO_RAS, frames_of
+from modalshift.io.dicom.slices import frames_of
 from modalshift.io.dicom.stack import group_heights
 from modalshift.io.dicom.tags import Tags
 from modalshift.io.scan import check_size
@@ -21,10 +21,8 @@ def segments(tags: Tags) -> list[tuple[int, str]]:
     """Each segment's number and name. Number 0 is a label map's background."""
     found = []
     for item in tags.items("SegmentSequence"):
-        number, code = (
-            int(item.number("SegmentNumber")),
-            item.item("SegmentedPropertyTypeCodeSequence"),
-        )
+        number = int(item.number("SegmentNumber"))
+        code = item.item("SegmentedPropertyTypeCodeSequence")
         name = item.text("SegmentLabel") or (code and code.text("CodeMeaning"))
         if number or tags.text("SegmentationType") != "LABELMAP":
             found.append((number, name or f"Segment {number}"))

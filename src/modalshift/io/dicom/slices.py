@@ -14,9 +14,6 @@ from modalshift.io.dicom import pixels
 from modalshift.io.dicom.pixels import Pixels
 from modalshift.io.dicom.tags import Tags
 
-# DICOM's x and y point left and back, and NIfTI's right and forward. The matrix is its own inverse.
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-
 KEYWORDS = (
     *pixels.KEYWORDS,
     "SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID",

@@ -9,8 +9,8 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from modalshift.core.geometry import Geometry
-from modalshift.io.dicom.slices import LPS_TO_RAS, Slice, short_hash
+from modalshift.core.geometry import LPS_TO_RAS, Geometry
+from modalshift.io.dicom.slices import Slice, short_hash
 
 # Slices nearer than this along their normal, in millimetres, are at one place.
 SAME_PLACE = 0.02
