@@ -136,8 +136,7 @@ def test_pooled_gaussians_have_the_moments_of_simulated_latents():
     left = np.random.default_rng(1).normal(mean, deviation, (100_000, 2, 4))[..., :2]
     shares = torch.tensor([1.0, 1, 0, 0]).expand(1, 1, 2, 4)
     for pooled, draws in [
-        (pool_blocks(posterior, 2, mixture=False), left.mean(axis=(1, 2))),
-        (pool_blocks(posterior, 2, mixture=True), left),
+        (pool_blocks(posterior, 2), left.mean(axis=(1, 2))),
         (pool_classes(posterior, shares), left),
     ]:
         assert pooled.mean[0, 0, 0] == pytest.approx(draws.mean(), abs=0.01)

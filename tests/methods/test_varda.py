@@ -92,7 +92,7 @@ def test_it_learns_to_segment_a_target_without_labels(store):
 
 def test_the_distance_brings_the_domains_together(store):
     def distance_after(weight):
-        by_position = {"alignment.regions": "slice", "network.statistics": "training"}
+        by_position = {"alignment.regions": "blocks", "network.statistics": "training"}
         changes = OWN_TERMS | by_position | {"alignment.weight": weight, "target_weight": 0}
         trainer = trainer_for(store, changes)
         return np.mean([trainer.take_step(0.3)["varda/distance"] for _ in range(25)][-5:]) / weight
@@ -226,7 +226,7 @@ def test_without_a_target_only_the_sources_vae_is_left(tmp_path, preset):
     assert set(trainer.take_step(0.9)) == {f"varda/{term}" for term in SOURCE}
 
 
-@pytest.mark.parametrize("regions", ["blocks", "classes", "slice"])
+@pytest.mark.parametrize("regions", ["blocks", "classes"])
 def test_two_processes_find_the_distance_of_the_whole_batch(regions):
     generator = torch.Generator().manual_seed(0)
     mean, log_variance, scores = torch.randn(3, 6, 2, 8, 8, generator=generator)

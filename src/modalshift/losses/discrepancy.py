@@ -87,11 +87,10 @@ def characteristic_distance(
 
 
 @_full_precision
-def pool_blocks(posterior: Gaussian, side: int, *, mixture: bool) -> Gaussian:
+def pool_blocks(posterior: Gaussian, side: int) -> Gaussian:
     """From (samples, channels, rows, columns) to a region for each square of `side` positions.
 
-    A region's Gaussian is that of the square's average, or with `mixture` has the moments of the
-    latent at a random position in it.
+    A region's Gaussian is that of the square's average.
     """
     rows, columns = posterior.mean.shape[2:]
     block = min(side, rows), min(side, columns)
@@ -99,8 +98,6 @@ def pool_blocks(posterior: Gaussian, side: int, *, mixture: bool) -> Gaussian:
     def average(values: Tensor) -> Tensor:
         return F.avg_pool2d(values, block).flatten(2).transpose(1, 2)
 
-    if mixture:
-        return _match_moments(posterior, average)
     variance = average(posterior.log_variance.exp()) / math.prod(block)
     return Gaussian(average(posterior.mean), variance.log())
 
@@ -115,10 +112,10 @@ def pool_classes(posterior: Gaussian, shares: Tensor) -> Gaussian:
     """
     weights = shares.flatten(2).to(posterior.mean.dtype)
     weights = weights / weights.sum(dim=2, keepdim=True).clamp(min=1e-6)
-    return _match_moments(posterior, lambda values: weights @ values.flatten(2).transpose(1, 2))
 
+    def average(values: Tensor) -> Tensor:
+        return weights @ values.flatten(2).transpose(1, 2)
 
-def _match_moments(posterior: Gaussian, average: Callable[[Tensor], Tensor]) -> Gaussian:
     mean = average(posterior.mean)
     square = average(torch.addcmul(posterior.log_variance.exp(), posterior.mean, posterior.mean))
     return Gaussian(mean, (square - mean.square()).clamp(min=_LEAST_VARIANCE).log())

@@ -40,9 +40,7 @@ def latent_distance(
             shares = shrink_to(shares, posterior.mean)
             pooled, masses = discrepancy.pool_classes(posterior, shares), shares.sum(dim=(2, 3))
         else:
-            whole = how.regions == "slice"
-            side = max(posterior.mean.shape[2:]) if whole else how.block
-            pooled = discrepancy.pool_blocks(posterior, side, mixture=whole or how.mixture)
+            pooled = discrepancy.pool_blocks(posterior, how.block)
             masses = torch.ones_like(pooled.mean[..., 0])
         first, second = sides.T[..., None] * gather(masses)
         distances.append(weight * measure(Gaussian(*map(gather, pooled)), first, second))

@@ -67,10 +67,9 @@ class Aligning(Record):
         weight: The paper's alpha 3.
         ramp: The shares of the run between which the weight rises from 0.
         by_scale: Each latent's share in a distance, from fine to coarse; equal if None.
-        regions: What a distance compares: `blocks` in the same place, the positions of each of
-            the `classes`, or all the positions of a `slice`.
+        regions: What a distance compares: the averages of `blocks` in the same place, or the
+            positions of each of the `classes`.
         block: A block's side, in positions of the latent.
-        mixture: Describe a block by the spread of its positions, not by their average.
         frequency: The highest at which characteristic functions are compared.
         optimiser: The discriminator's.
     """
@@ -81,9 +80,8 @@ class Aligning(Record):
     weight: Weight = 8.0
     ramp: Ramp = (0.0, 0.2)
     by_scale: tuple[PositiveFloat, ...] | None = None
-    regions: Literal["blocks", "classes", "slice"] = "classes"
+    regions: Literal["blocks", "classes"] = "classes"
     block: PositiveInt = 4
-    mixture: bool = False
     frequency: PositiveFloat = 2.0
     optimiser: Optimiser = Optimiser(kind="adamw", rate=2e-4, betas=(0.5, 0.999), weight_decay=0)
 
@@ -183,7 +181,6 @@ _PAPER = {
     "alignment.ramp": (0.0, 0.0),
     "alignment.regions": "blocks",
     "alignment.block": 4,
-    "alignment.mixture": False,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -193,7 +190,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     **{f"decoder-{depth}": {"decoder.depth": depth} for depth in (0, 3, 7, 11)},
     **{f"weak-{depth}": {"decoder.depth": depth, "decoder.labels": False} for depth in (3, 7, 11)},
     "mse": {"prediction": "mse"},
-    "one-encoder": {"network.encoders": "shared"},
     "separate-encoders": {"network.encoders": "separate"},
     "by-position": {"alignment.regions": "blocks", "alignment.weight": 1.0},
     "joint": {"alignment.kind": "joint", "alignment.weight": 1.0},
