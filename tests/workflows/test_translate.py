@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import nibabel
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 import modalshift
 from modalshift.core.volume import Volume
+from modalshift.inference.model import Model
 from modalshift.inference.translation import Translator
 from modalshift.methods.registry import settings_for
 from modalshift.networks.translators import Cycles
@@ -23,6 +25,12 @@ TINY = {"sizes.width": 8, "sizes.critic": 4}
 def run(phantom_study, tmp_path_factory):
     folder = tmp_path_factory.mktemp("disentangler")
     return modalshift.train(phantom_study, folder, method="disentangler", steps=4, settings=TINY)
+
+
+@pytest.fixture(scope="module")
+def rival(phantom_study, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cyclegan")
+    return modalshift.train(phantom_study, folder, method="cyclegan", steps=3, settings=TINY)
 
 
 @pytest.fixture
@@ -120,10 +128,22 @@ def test_the_translator_is_shown_the_models_own_masks(run, trained_run, ct):
     assert shown[0].sum(axis=(0, 2, 3)) * pixel_ml == pytest.approx(predicted, rel=0.05)
 
 
+def test_a_scan_is_segmented_once_for_all_styles_and_never_for_a_rival(run, rival, ct, tmp_path):
+    way = {"source": "ct", "target": "t2"}
+    with mock.patch.object(Model, "segment", autospec=True, side_effect=Model.segment) as segment:
+        (plain,) = modalshift.translate(rival, ct, tmp_path, **way).images["ct_01"]
+        assert segment.call_count == 0
+        *_, last = modalshift.translate(run, ct, tmp_path, **way, styles=3).images["ct_01"]
+        assert segment.call_count == 1
+    assert read(plain).array.any()
+    translator = Translator(modalshift.load(run))
+    alone = translator.translate(read(ct), **way, style=translator.random_style(3))
+    np.testing.assert_array_equal(read(last).array, alone.array)
+
+
 @pytest.mark.parametrize("method", ["disentangler", "cyclegan"])
-def test_the_exported_graph_is_the_trained_network(phantom_study, run, tmp_path, method):
-    if method == "cyclegan":
-        run = modalshift.train(phantom_study, tmp_path, method=method, steps=3, settings=TINY)
+def test_the_exported_graph_is_the_trained_network(run, rival, method):
+    run = rival if method == "cyclegan" else run
     store, settings = Store(run.folder / "store"), settings_for(method, None, TINY)
     trainer = make_trainer(method, settings, store, 0, torch.device("cpu"))
     trainer.load_state_dict(torch.load(run.folder / "checkpoint.pt")["trainer"])

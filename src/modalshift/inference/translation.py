@@ -1,28 +1,20 @@
 """Whole volumes from one domain to another, on their own grid."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
 from modalshift.core.errors import DataError, UsageError, suggestion
 from modalshift.core.volume import Volume
 from modalshift.inference.model import Model
+from modalshift.inference.redrawing import Redrawing
 from modalshift.preparation.intensity import check_intensities
-from modalshift.preparation.outline import BLACK, inside_body
-from modalshift.preparation.window import Floats, Window, orientation_for
+from modalshift.preparation.window import Floats, Window
 
-FULL_SCALE = 1000  # what the brightest tissue becomes in a modality without units
-_AIR_HU = -1000
 _SLICES_AT_ONCE = 8
-_FEATHER = 6  # pixels over which the training window fades into the whole view
-_FAINT = 0.02**2  # a local variance below which detail is taken to be noise
 _TOLERANCE = 0.02  # how closely a style should match a structure's mean intensity
 _FEW_PIXELS = 20  # a structure of this size counts half
-_STEEPEST = 2  # the most that detail is amplified
-
-Network = Callable[[Floats, Floats], Floats]  # from slices and their masks
 
 
 class Translator:
@@ -96,14 +88,22 @@ class Translator:
         return styles.mean(axis=(0, 2, 3))
 
     def translate(self, volume: Volume, source: str, target: str, style: Floats) -> Volume:
-        """Every slice and frame in one style, in whole numbers: HU, or 0 to `FULL_SCALE`."""
+        """Every slice and frame in one style, in whole numbers: HU, or 0 to 1000."""
+        return next(self.in_styles(volume, source, target, [style]))
+
+    def in_styles(
+        self, volume: Volume, source: str, target: str, styles: Iterable[Floats]
+    ) -> Iterator[Volume]:
+        """As `translate` for each style in turn, but the scan is segmented only once."""
         self._check(volume, source, "--from")
-        result = np.empty(volume.array.shape, np.int16, order="F")
-        synthetic = volume.with_array(result)
-        network = partial(self.slices, source=source, target=target, style=style)
-        for frame, made in zip(volume.frames(), synthetic.frames(), strict=True):
-            self._fill(made, frame, source, target, network)
-        return Volume(result, volume.affine, oriented=volume.oriented, header=volume.header)
+        modality = self._model.domain_for(target).modality
+        frames = [self._redrawing(frame, source) for frame in volume.frames()]
+        for style in styles:
+            result = np.empty(volume.array.shape, np.int16, order="F")
+            network = partial(self.slices, source=source, target=target, style=style)
+            for frame, made in zip(frames, volume.with_array(result).frames(), strict=True):
+                frame.fill(made, network, modality)
+            yield Volume(result, volume.affine, oriented=volume.oriented, header=volume.header)
 
     def slices(
         self, slices: Floats, masks: Floats, source: str, target: str, style: Floats
@@ -121,9 +121,11 @@ class Translator:
         }
         inputs = {name: np.tile(each, (len(slices), 1)) for name, each in told.items()}
         inputs |= {"slices": slices[:, None], "masks": masks}
-        # A graph leaves out the inputs that its network ignores.
-        wanted = {each.name: inputs[each.name] for each in session.get_inputs()}
-        return session.run(None, wanted)[0][:, 0]
+        return session.run(None, {name: inputs[name] for name in self._inputs()})[0][:, 0]
+
+    def _inputs(self) -> list[str]:
+        """A graph leaves out those that its network ignores."""
+        return [each.name for each in self._model.session(self._saved.graph).get_inputs()]
 
     def _check(self, volume: Volume, domain: str, option: str) -> None:
         modality = self._model.domain_for(domain).modality
@@ -140,56 +142,9 @@ class Translator:
         around = self._model.locate(volume, chosen.modality, chosen.stages[:-1])
         return Window(volume, chosen.stages[-1].plan, chosen.modality, around=around, grow=True)
 
-    def _fill(
-        self, made: Volume, volume: Volume, source: str, target: str, network: Network
-    ) -> None:
-        origin, goal = self._model.domain_for(source), self._model.domain_for(target)
-        plan = origin.stages[-1].plan
-        orientation = orientation_for(volume.geometry, plan)
-        slices, result = orientation.apply(volume.array), orientation.apply(made.array)
-        classes = orientation.apply(self._model.segment(volume, origin.modality, origin)[0])
-        structures = np.arange(1, plan.classes)[:, None, None]
-        field = slices.shape[1:] * orientation.spacing(volume.geometry)[1:]
-        patch = plan.stride * np.ceil(field / plan.spacing / plan.stride).astype(int)
-        wide = plan.model_copy(update={"patch": tuple(np.maximum(patch, plan.patch).tolist())})
-        # The network normalises by all that it sees, so it is best on a window like training's.
-        whole, central = Window(volume, wide, origin.modality), self.window(volume, source)
-        low, high = central.intensity_range()
-        covered = central.enlarge(central.shrink(np.ones((1, *slices.shape[1:]), np.float32))) > 0
-        pixels = _FEATHER * plan.spacing * np.array(slices.shape[1:]) / field
-        blurred = ndimage.uniform_filter(covered.astype(np.float32), (1, *(2 * pixels + 1)))
-        trust = np.clip(2 * blurred - 1, 0, 1)
-
-        for first in range(0, len(slices), _SLICES_AT_ONCE):
-            some = slice(first, first + _SLICES_AT_ONCE)
-            fine = (slices[some].astype(np.float32) - low) / max(high - low, 1e-30)
-            fine = fine.clip(0, 1)
-            masks = (classes[some, None] == structures).astype(np.float32)
-            values = trust * _with_detail(central, fine, masks, network)
-            if not covered.all():
-                values += (1 - trust) * _with_detail(whole, fine, masks, network)
-            # The network's pixels are coarse, and would smear the skin into the air.
-            # Smoothing keeps noisy fat, at the floor of a CT's window, inside the body.
-            air = (fine < BLACK) & ~inside_body(ndimage.uniform_filter(fine, (1, 5, 5)))
-            values = np.where(air, 0, values.clip(0, 1))
-            if goal.modality == "CT":
-                air |= whole.enlarge(inside_body(whole.shrink(fine)).astype(np.float32)) == 0
-                values = np.where(air, _AIR_HU, np.interp(values, (0, 1), plan.ct_window))
-            else:
-                values *= FULL_SCALE
-            result[some] = np.rint(values)
-
-
-def _with_detail(window: Window, fine: Floats, masks: Floats, network: Network) -> Floats:
-    """The translation of `fine`, on its own pixels.
-
-    What is too fine for the network is carried over by the local slope of output against input,
-    as in a guided filter (He et al., 2010). So an edge stays sharp, even one whose sides swap.
-    """
-    seen = window.shrink(fine)
-    made = network(seen, window.shrink(masks))
-    local = partial(ndimage.uniform_filter, size=(1, 3, 3))
-    mean = local(seen)
-    slope = (local(seen * made) - mean * local(made)) / (local(seen * seen) - mean**2 + _FAINT)
-    detail = fine - window.enlarge(seen)
-    return window.enlarge(made) + window.enlarge(slope.clip(-_STEEPEST, _STEEPEST)) * detail
+    def _redrawing(self, volume: Volume, domain: str) -> Redrawing:
+        chosen, classes = self._model.domain_for(domain), None
+        if "masks" in self._inputs():
+            classes, _ = self._model.segment(volume, chosen.modality, chosen)
+        plan, central = chosen.stages[-1].plan, self.window(volume, domain)
+        return Redrawing(volume, chosen.modality, plan, central, classes)

@@ -79,9 +79,9 @@ def translate(
             for file in filter(os.path.lexists, files):
                 raise DataError(f"{file} exists, and is never replaced; choose another -o")
             volume = scan.read(uneven_slices=uneven_slices)
-            for file, style in zip(files, chosen.values(), strict=True):
-                made = translator.translate(volume, source, target, style)
-                write_image(made, file, description=mark)
+            images = translator.in_styles(volume, source, target, chosen.values())
+            for file, image in zip(files, images, strict=True):
+                write_image(image, file, description=mark)
             result.images[scan.name] = files
         except DataError as error:
             result.failures[scan.name] = naming(scan.source, str(error))
