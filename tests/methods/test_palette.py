@@ -39,7 +39,7 @@ def test_a_structure_gets_its_look_and_the_rest_the_curve():
     palette.seen[:] = 1
     slices = torch.tensor([0, 0.55, 0.54, 0.56]).repeat_interleave(5).expand(1, 1, 5, 20)
     masks = (torch.arange(20) >= 10).float().expand_as(slices)
-    made = palette(slices, masks, *torch.eye(2)[:, None], torch.ones(1, 1))
+    made, _ = palette(slices, masks, *torch.eye(2)[:, None], torch.ones(1, 1))
     # Halfway down the curve; then a level of 0.3 + 0.1, one spread to either side, reversed.
     spread = 0.08 * np.tanh(1 / 4)
     assert made[0, 0, 2, 2::5] == pytest.approx([0, 0.55, 0.4 + spread, 0.4 - spread], abs=1e-4)
@@ -86,7 +86,7 @@ def test_an_empty_mask_leaves_the_structure_to_the_curve(store):
         torch.from_numpy(a[:1] / np.float32(255)) for a in (store.images, store.labels)
     )
     told = CODES[:1], CODES[2:], torch.ones(1, 2)
-    painted, plain = (palette(slices[:, None], each, *told) for each in (organ, 0 * organ))
+    painted, plain = (palette(slices[:, None], each, *told)[0] for each in (organ, 0 * organ))
     assert torch.equal(painted, plain)
 
 

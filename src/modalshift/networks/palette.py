@@ -52,8 +52,11 @@ class Palette(nn.Module):
 
     def forward(
         self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
-    ) -> Tensor:
-        """`masks` is (samples, structures, rows, columns). `source` and `target` are one-hot."""
+    ) -> tuple[Tensor, Tensor]:
+        """The painted slices, and the `ramps` of the given ones.
+
+        `masks` is (samples, structures, rows, columns). `source` and `target` are one-hot.
+        """
         pair = (source[:, :, None] * target[:, None]).flatten(1)
         mix = torch.cat([torch.ones_like(style[:, :1]), style], dim=1)[..., None]
         heights = (mix * _chosen(pair, self.heights.flatten(0, 1))).sum(1).clamp(0, 1)
@@ -74,7 +77,7 @@ class Palette(nn.Module):
         inside = level + _WIDEST * spread * ((slices - means) * gain[..., None, None]).tanh()
         painted = around + (masks * (inside.clamp(0, 1) - around)).sum(1, keepdim=True)
         # A steep curve makes edges sharper than any scanner's.
-        return painted + _SOFTENING * (1 - at_home) * (_blurred(painted) - painted)
+        return painted + _SOFTENING * (1 - at_home) * (_blurred(painted) - painted), ramps
 
 
 def _blurred(slices: Tensor) -> Tensor:

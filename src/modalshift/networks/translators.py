@@ -29,6 +29,7 @@ class Sizes(Record):
     Attributes:
         width: Channels of the content.
         stride: How many times smaller the content is than the slice.
+        encoder_blocks: Residual blocks in the content encoder.
         blocks: Residual blocks in the generator.
         style: Numbers in a style.
         critic: Channels of a critic's first layer.
@@ -87,9 +88,8 @@ class Disentangler(Translator):
         own = torch.stack(maps.split(4, dim=1), dim=1) * target[..., None, None, None]
         maps = F.interpolate(_BEND * (own.sum(1) / 2).tanh(), scale_factor=2.0, mode="bilinear")
         glow, shift, slope, bend = maps.split(1, dim=1)
-        ramps = self.palette.ramps(slices, source)
+        painted, ramps = self.palette(slices, masks, source, target, style)
         tissue, level = ramps[:, :1], signed(ramps.mean(1, keepdim=True))
-        painted = self.palette(slices, masks, source, target, style)
         return painted + tissue * (shift + level * (slope + level * bend)) + _AIR_GLOW * glow
 
     def forward(
