@@ -7,13 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from modalshift.networks.discriminators import instance_norm
+from modalshift.networks.instance_norms import InstanceNorm
 from modalshift.networks.unet import standardise
-
-
-class InstanceNorm(nn.Module):
-    def forward(self, features: Tensor) -> Tensor:
-        return instance_norm(features)
 
 
 def _block(taken: int, made: int) -> nn.Sequential:

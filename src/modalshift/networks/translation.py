@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from modalshift.networks.discriminators import BCIN, instance_norm
+from modalshift.networks.instance_norms import BCIN, instance_norm
 
 
 def signed(slices: Tensor) -> Tensor:

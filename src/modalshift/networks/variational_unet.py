@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from modalshift.networks.classic_unet import ClassicUNet, InstanceNorm
+from modalshift.networks.classic_unet import ClassicUNet
+from modalshift.networks.instance_norms import InstanceNorm
 from modalshift.networks.unet import UNet, convolution
 
 _PROBE = 32  # pixels
