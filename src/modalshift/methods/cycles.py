@@ -10,7 +10,7 @@ from modalshift.core.errors import UsageError
 from modalshift.losses.adversarial import critic_loss, fooling_loss
 from modalshift.losses.translation import absolute_error
 from modalshift.methods.base import Step, Terms
-from modalshift.methods.translating.base import Translating, whole_shares
+from modalshift.methods.translating.base import Translating
 from modalshift.methods.translating.settings import TranslatingSettings
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
@@ -59,7 +59,7 @@ class CycleMethod(Translating):
 
     def contest(self, step: Step) -> Iterator[tuple[str, Terms]]:
         settings = self.settings
-        draw = step.draw("groups", whole_shares(settings.groups, step))
+        draw = step.draw("groups", settings.groups)
         labelled = self.warped(self.lessons.labelled.draw(draw), draw)
         source = labelled.images
         cycle, segmentation, trials = [], [], []

@@ -13,7 +13,7 @@ from modalshift.methods.base import Step, Terms
 from modalshift.methods.disentangler.examples import Examples
 from modalshift.methods.disentangler.fitting import first_palette
 from modalshift.methods.disentangler.settings import PRESETS, DisentanglerSettings
-from modalshift.methods.translating.base import Translating, whole_shares
+from modalshift.methods.translating.base import Translating
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.translation import signed
 from modalshift.networks.translators import Disentangler, Encoded
@@ -57,7 +57,7 @@ class DisentanglerMethod(Translating):
 
     def contest(self, step: Step) -> Iterator[tuple[str, Terms]]:
         network, weights = self.network, self.settings.weights
-        draw = step.draw("groups", whole_shares(self.settings.groups, step))
+        draw = step.draw("groups", self.settings.groups)
         labelled, *partners = self._groups(draw)
         batch, routes = Batch.join([labelled, *partners]), self._routes(draw)
         real, code = batch.images, self.code(batch.domains)

@@ -150,10 +150,9 @@ class Translating(Method):
         return {name: torch.stack([each[name] for each in terms]).sum() for name in names}
 
     def _translations(self, pupil: int, count: int, step: Step) -> Batch:
-        """Augmented, labelled slices that look like one target's."""
+        """Warped, labelled slices that look like one target's."""
         settings, bank, domain = self._settings, self.banks[pupil], self._pupils[pupil]
-        purpose = f"translated {domain}"
-        draw = step.draw(purpose, whole_shares(count, step))
+        draw = step.draw(f"translated {domain}", count)
         if not settings.bank:
             batch = self.new_lessons(domain, draw)
         else:
@@ -162,11 +161,9 @@ class Translating(Method):
                 not len(bank)
                 or step.number % settings.refill_every == pupil % settings.refill_every
             ):
-                refill = step.draw(f"refill {domain}", whole_shares(_REFILL, step))
+                refill = step.draw(f"refill {domain}", _REFILL)
                 bank.add(self.new_lessons(domain, refill), step)
             batch = bank.draw(draw)
-        if settings.randomise_translated:
-            return self.lessons.augment(batch, step, f"augment {purpose}")
         return self.warped(batch, draw)
 
     @torch.no_grad()
@@ -208,17 +205,11 @@ class Translating(Method):
         if scans:
             batch = Pool(self.store, scans, labels).draw(draw)
         else:
-            batch = segmented(self.pools[domain].draw(draw), step.averaged[domain])
+            batch = _segmented(self.pools[domain].draw(draw), step.averaged[domain])
         return batch.pick(batch.labels.sum(dim=(2, 3)).pow(0.25).sum(1).argmax()[None])
 
 
-def whole_shares(count: int, step: Step) -> int:
-    """At least `count` samples, and as many for each process."""
-    return -(-count // step.world) * step.world
-
-
-@torch.no_grad()
-def segmented(batch: Batch, segmenter: nn.Module) -> Batch:
+def _segmented(batch: Batch, segmenter: nn.Module) -> Batch:
     """With the segmenter's masks as labels."""
     logits = segmenter(batch.images)
     structures = torch.arange(1, logits.shape[1], device=logits.device)[:, None, None]

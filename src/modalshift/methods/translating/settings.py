@@ -19,7 +19,6 @@ class TranslatingSettings(Settings):
         shared_segmenter: One U-Net for all domains, in place of one per target.
         translated_share: Of the segmenter's batch. If None: 3/4, or 3/8 beside randomised or
             pseudo-labelled slices.
-        randomise_translated: With `randomise`, do so to the translated slices too.
         bank: Translated slices kept per target; with 0, each step translates its own.
         refill_every: Steps between additions to each bank.
         dice: Add Dice to the segmenter's cross-entropy.
@@ -37,7 +36,6 @@ class TranslatingSettings(Settings):
     segmenter_from: float = Field(0, ge=0, lt=1)
     shared_segmenter: bool = True
     translated_share: float | None = Field(None, gt=0, le=1)
-    randomise_translated: bool = False
     bank: int = Field(96, ge=0)
     refill_every: int = Field(4, ge=1)
     dice: bool = True
