@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from modalshift.cli.options import SeriesOption, UnevenSlicesOption
 
 
 def convert(
     input: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A scan, a label file, a folder or an export.")
+        Path, Argument(metavar="INPUT", help="A scan, a label file, a folder or an export.")
     ],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")],
     like: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="IMAGE",
             help="Put labels on this image's grid. An RTSTRUCT needs it, unless its series is in "
             "INPUT too.",
@@ -35,11 +35,11 @@ def convert(
       modalshift convert export/ -o nifti
       modalshift convert contours.dcm --like ct/ -o nifti
     """
-    from modalshift.workflows.convert import convert as run
+    from modalshift.workflows.convert import convert
 
-    result = run(input, output, like=like, series=series, uneven_slices=uneven_slices)
+    result = convert(input, output, like=like, series=series, uneven_slices=uneven_slices)
     for each in result.outputs:
         regions = ", ".join(f"{value} = {name}" for name, value in each.regions)
         print(f"{each.path}  ({regions})" if regions else each.path)
     if result.failures:
-        raise typer.Exit(1)
+        raise Exit(1)

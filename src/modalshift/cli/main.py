@@ -31,20 +31,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# As --help lists them: in the order of the work.
 COMMANDS: list[Callable[..., None]] = [
     demo,
-    train,
-    predict,
-    report,
-    compare,
-    translate,
-    export,
     scan,
     convert,
     dataset,
-    evaluate,
     init,
     check,
+    train,
+    predict,
+    report,
+    evaluate,
+    compare,
+    translate,
+    export,
 ]
 for command in COMMANDS:
     app.command()(command)

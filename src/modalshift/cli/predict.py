@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from modalshift.cli.importing import import_nibabel_alone, lasting
 from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
+from modalshift.core.errors import counted
 
 
 def predict(
@@ -59,7 +60,7 @@ def predict(
     )
     failed = f", {len(result.failures)} failed" if result.failures else ""
     doubtful = f" ({len(result.doubts)} doubtful)" if result.doubts else ""
-    done = f"{len(result.masks)} cases done{doubtful}{failed}"
+    done = f"{counted(len(result.masks), 'case')} done{doubtful}{failed}"
     print(f"{done}. Masks and volumes.csv: {result.folder}")
     if result.failures:
         raise Exit(1)

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option
 
 from modalshift.cli.options import SeriesOption
+from modalshift.core.errors import counted
 
 _SKIPPED_SHOWN = 10
 
 
 def scan(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder, export or file.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder, export or file.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for scripts.")] = False,
     series: SeriesOption = None,
 ) -> None:
     """List the volumes and labels in a folder or PACS export.
@@ -27,13 +28,13 @@ def scan(
       modalshift scan export/
       modalshift scan export/ --series "modality=MR,orientation=axial"
     """
-    from modalshift.workflows.scan import scan as run
+    from modalshift.workflows.scan import scan
 
-    listing = run(folder, series=series)
+    listing = scan(folder, series=series)
     facts = listing.as_json()
     print(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
     if listing.unreadable:
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
@@ -60,7 +61,7 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     lines += skipped[:_SKIPPED_SHOWN]
     if skipped[_SKIPPED_SHOWN:]:
         lines.append(f"skipped {len(skipped) - _SKIPPED_SHOWN} more, which --json lists")
-    lines.append(f"{len(volumes)} volume(s), {len(labels)} label set(s)")
+    lines.append(f"{counted(len(volumes), 'volume')}, {counted(len(labels), 'label set')}")
     return [printable(line) for line in lines]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
+from modalshift.core.errors import counted
 
 
 def translate(
@@ -47,6 +48,6 @@ def translate(
         uneven_slices=uneven_slices,
     )
     failed = f", {len(result.failures)} failed" if result.failures else ""
-    print(f"{len(result.images)} cases done{failed}. Synthetic images: {result.folder}")
+    print(f"{counted(len(result.images), 'case')} done{failed}. Synthetic images: {result.folder}")
     if result.failures:
         raise Exit(1)

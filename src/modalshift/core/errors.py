@@ -38,3 +38,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"The choices are: {', '.join(choices) or 'none'}."
+
+
+def counted(number: int, noun: str) -> str:
+    """For a message: `1 case`, `2 cases`."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from modalshift.core.errors import counted
 from modalshift.core.files import write_table
 from modalshift.core.records import Record
 from modalshift.inference.quality import FAILED_BELOW
@@ -68,7 +69,7 @@ def judge(domain: str, cases: Sequence[CaseReview]) -> Verdict:
     quality = fmean(each.quality or 0 for each in read)
     flagged = sum(bool(each.doubts) for each in read)
     grades = [grade_of(quality)]
-    reasons = [f"Mean quality {quality:.2f}; {flagged} of {len(read)} cases flagged."]
+    reasons = [f"Mean quality {quality:.2f}; {flagged} of {counted(len(read), 'case')} flagged."]
     if flagged > _FLAGGED_IN_A_GOOD_RUN * len(read):
         # The views of a network that is wrong everywhere can agree; its shapes give it away.
         everywhere = 2 * flagged > len(read) and quality < GOOD_FROM

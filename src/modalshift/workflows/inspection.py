@@ -26,7 +26,7 @@ from modalshift.workflows.prepare import read_samples
 
 log = logging.getLogger(__name__)
 
-SHOWN = 24  # cases on a contact sheet
+_SHOWN = 24  # cases on a contact sheet
 _MOST_OVERLAYS = 6
 
 
@@ -58,7 +58,7 @@ class Inspection:
             cases = [case for case in cases if case.labelled] or cases
         self.scans, self.labelled = len(cases), sum(case.labelled for case in cases)
         self._offer_filter(cases)
-        shown = set(np.linspace(0, len(cases) - 1, min(len(cases), SHOWN)).round().tolist())
+        shown = set(np.linspace(0, len(cases) - 1, min(len(cases), _SHOWN)).round().tolist())
         for n, case in enumerate(cases):
             if frames := self._read(case):
                 sample = next((each for each in frames if each.labels), frames[0])

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from modalshift.core.errors import DataError
+from modalshift.core.errors import DataError, counted
 from modalshift.core.files import write_text
 from modalshift.core.records import Record
 from modalshift.core.run import Run
@@ -57,9 +57,9 @@ def review_targets(
         kept = {key: earlier[key] for key in lost if key in earlier and earlier[key].strip}
         reviews |= kept
         notes.append(
-            f"{len(lost)} of {len(reviews)} scans are missing or unreadable: "
+            f"{len(lost)} of {counted(len(reviews), 'scan')} could not be found or read: "
             f"{some((name for _, name in lost), 5)}."
-            + (f" {len(kept)} of them are shown as the last report found them." if kept else "")
+            + (f" Shown as the last report found them: {len(kept)}." if kept else "")
         )
     ordered = worst_first(list(reviews.values()))
     saved = _Saved(model=model.description.identity, cases=ordered)
