@@ -24,7 +24,7 @@ def test_a_contour_runs_between_pixels_and_closes_at_the_edge():
     classes = np.zeros((6, 8), np.uint8)
     classes[:2, 3:5] = 2
     axes = Figure().subplots()
-    draw_slice(axes, np.eye(6, 8), classes, ["red", "blue"])
+    draw_slice(axes, np.eye(6, 8), classes, ["red", "blue"], window=(0, 1))
     (contour,) = axes.collections
     assert contour.get_paths()[0].get_extents().extents.tolist() == [2.5, -0.5, 4.5, 1.5]
     assert contour.get_edgecolor().tolist() == [[0, 0, 1, 1]]

@@ -11,16 +11,15 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from modalshift.core.files import atomic
-from modalshift.reporting.viewing import grey_window
 
 
 def draw_slice(
     axes: Axes,
     image: NDArray[Any],
-    classes: NDArray[np.uint8] | None = None,
-    colours: Sequence[str] = (),
+    classes: NDArray[np.uint8] | None,
+    colours: Sequence[str],
     *,
-    window: tuple[float, float] | None = None,
+    window: tuple[float, float],
     aspect: float = 1.0,
 ) -> None:
     """Draw a slice in grey, and outline class n in `colours[n - 1]`.
@@ -28,29 +27,24 @@ def draw_slice(
     Args:
         image: (rows, columns), with the first row at the top.
         classes: Of the same shape; 0 is the background.
-        window: The values that are black and white; by default, `grey_window(image)`.
+        window: The values that are black and white.
         aspect: A pixel's height over its width.
     """
-    black, white = window or grey_window(image)
+    black, white = window
     axes.imshow(image, cmap="gray", vmin=black, vmax=white, aspect=aspect, interpolation="bicubic")
     axes.set(xticks=[], yticks=[], facecolor="black", autoscale_on=False)
     axes.spines[:].set_visible(False)
     if classes is not None:
-        draw_contours(axes, classes, colours)
+        _draw_contours(axes, classes, colours)
 
 
-def draw_contours(
-    axes: Axes, classes: NDArray[np.uint8], colours: Sequence[str], *, style: str = "solid"
-) -> None:
-    """Outline each class of a slice, in a matplotlib line `style`."""
+def _draw_contours(axes: Axes, classes: NDArray[np.uint8], colours: Sequence[str]) -> None:
     # A rim of background closes the contours of what touches the edge.
     padded = np.pad(classes, 1)
     rows, columns = (np.arange(length) - 1 for length in padded.shape)
     for n, colour in enumerate(colours, 1):
         if (inside := padded == n).any():
-            axes.contour(
-                columns, rows, inside, [0.5], colors=[colour], linewidths=1.2, linestyles=style
-            )
+            axes.contour(columns, rows, inside, [0.5], colors=[colour], linewidths=1.2)
 
 
 def draw_legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) -> None:
@@ -61,6 +55,6 @@ def draw_legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) ->
         text.set_parse_math(False)
 
 
-def save_figure(figure: Figure, path: Path, *, dpi: int = 110) -> None:
+def save_figure(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> None:
     with atomic(path) as draft:
-        figure.savefig(draft, dpi=dpi)
+        figure.savefig(draft, dpi=110, metadata=metadata)

@@ -7,11 +7,12 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
+from modalshift.core.errors import counted
 from modalshift.core.files import write_table
 from modalshift.metrics.statistics import CONFIDENCE, Interval
 from modalshift.metrics.summary import Spread
 from modalshift.reporting.ranking import ASSD, DICE, QUALITY, Ranking, Result
-from modalshift.reporting.text_table import text_table
+from modalshift.reporting.text_table import number, text_table
 
 TITLES = {DICE: "Dice", ASSD: "ASSD mm", QUALITY: "quality"}
 _DIGITS = {DICE: 3, ASSD: 2, QUALITY: 3}
@@ -32,21 +33,22 @@ def ranking_text(ranking: Ranking) -> str:
         columns[TITLES[score]] = [_interval(each.interval, _DIGITS[score]) for each in results]
         columns[f"p ({TITLES[score].split()[0]})"] = [*map(_p, results)]
     if len(main[best].seeds) > 1:
-        columns["seed SD"] = [_number(Spread.of(r.seeds).deviation, 3) for r in main.values()]
+        columns["seed SD"] = [number(Spread.of(r.seeds).deviation, 3) for r in main.values()]
     if basis == DICE and (QUALITY, None) in ranking.results:
         qualities = ranking.results[QUALITY, None].values()
-        columns["quality"] = [_number(each.interval.mean, 3) for each in qualities]
+        columns["quality"] = [number(each.interval.mean, 3) for each in qualities]
     if (QUALITY, None) in ranking.results:
         columns["verdict"] = [*ranking.grades.values()]
     columns["steps"] = [
         f"{fmean(t.steps for t in ranking.trials if t.method == m):.0f}" for m in ranking.methods
     ]
     by_structure = [
-        [name, *(_number(r.interval.mean, 3) for r in ranking.results[basis, name].values())]
+        [name, *(number(r.interval.mean, 3) for r in ranking.results[basis, name].values())]
         for name in ranking.structures
     ]
+    patients = counted(main[best].interval.count, "patient")
     notes = [
-        f"In brackets: {CONFIDENCE:.0%} intervals over {main[best].interval.count} patients. "
+        f"In brackets: {CONFIDENCE:.0%} intervals over {patients}. "
         f"p: paired t-test against {best}, Holm-corrected.",
         *ranking.notes,
     ]
@@ -115,17 +117,13 @@ def _basis(ranking: Ranking) -> str:
     return "no test labels, so ranked by label-free quality, an estimate of Dice"
 
 
-def _number(value: float, digits: int) -> str:
-    return "n/a" if isnan(value) else f"{value:.{digits}f}"
-
-
 def _interval(interval: Interval, digits: int) -> str:
     ends = f" [{interval.low:.{digits}f}, {interval.high:.{digits}f}]"
-    return _number(interval.mean, digits) + (ends if isfinite(interval.low) else "")
+    return number(interval.mean, digits) + (ends if isfinite(interval.low) else "")
 
 
 def _p(result: Result) -> str:
-    return "" if not result.difference else "<0.001" if result.p < 0.001 else _number(result.p, 3)
+    return "" if not result.difference else "<0.001" if result.p < 0.001 else number(result.p, 3)
 
 
 def _cell(value: object) -> object:

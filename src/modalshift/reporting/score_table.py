@@ -4,6 +4,7 @@ from math import isinf, isnan
 
 from modalshift.metrics.evaluation import Evaluation
 from modalshift.metrics.summary import Spread
+from modalshift.reporting.text_table import number, text_table
 
 
 def score_table(evaluation: Evaluation) -> str:
@@ -22,12 +23,7 @@ def score_table(evaluation: Evaluation) -> str:
                 str(each.false_alarms),
             ]
         )
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in lines
-    ]
-    text.append(f"\nmean Dice {_spread(Spread(evaluation.mean_dice, float('nan')), 4)}")
+    text = [text_table(lines), f"\nmean Dice {number(evaluation.mean_dice, 4)}"]
     if any(isinf(each.assd_mm.mean) for each in evaluation.summaries.values()):
         text.append(f"A miss or a false alarm is infinitely far. In brackets: the other {unit}.")
     return "\n".join([*text, *evaluation.notes])
@@ -38,7 +34,5 @@ def _distance(whole: Spread, found: Spread) -> str:
 
 
 def _spread(spread: Spread, digits: int) -> str:
-    if isnan(spread.mean):
-        return "n/a"
     deviation = "" if isnan(spread.deviation) else f" ± {spread.deviation:.{digits}f}"
-    return f"{spread.mean:.{digits}f}{deviation}"
+    return number(spread.mean, digits) + deviation

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from modalshift.core.errors import UsageError
-from modalshift.core.files import atomic
 from modalshift.core.structures import Structures
 from modalshift.core.volume import Volume
-from modalshift.reporting.overlays import draw_legend, draw_slice
+from modalshift.reporting.overlays import draw_legend, draw_slice, save_figure
 from modalshift.reporting.viewing import fullest_slice, grey_window, upright
 
 _COLUMNS = 6
@@ -67,8 +66,7 @@ def replace_sheets(folder: Path, figures: Iterable[tuple[str, Figure]]) -> list[
     for name, figure in figures:
         if (path := folder / f"{name}.png").exists():
             raise UsageError(f"{path} exists, and `check` did not draw it. Name another folder.")
-        with atomic(path) as draft:
-            figure.savefig(draft, dpi=110, metadata={"Software": _MAKER})
+        save_figure(figure, path, metadata={"Software": _MAKER})
         paths.append(path)
     return paths
 

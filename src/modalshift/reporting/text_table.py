@@ -1,6 +1,7 @@
 """Columns of text for a terminal."""
 
 from collections.abc import Sequence
+from math import isnan
 
 
 def text_table(lines: Sequence[Sequence[str]]) -> str:
@@ -10,3 +11,7 @@ def text_table(lines: Sequence[Sequence[str]]) -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
         for name, *cells in lines
     )
+
+
+def number(value: float, digits: int) -> str:
+    return "n/a" if isnan(value) else f"{value:.{digits}f}"
