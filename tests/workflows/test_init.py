@@ -119,3 +119,9 @@ def test_any_text_stays_text_in_a_study_file(tmp_path_factory, text):
     study = load_study(path)
     assert study.structures.names == [f"a{text}z"]
     assert study.domains["ct"].series.description == text
+
+
+def test_one_name_for_two_labels_is_refused(cli, phantoms, tmp_path):
+    twice = "--structure", "kidney=20", "--structure", "kidney=30"
+    status, _, err = cli("init", *phantoms, *twice, "-o", tmp_path / "s.toml")
+    assert status == 2 and "'kidney' twice" in err and not (tmp_path / "s.toml").exists()

@@ -295,3 +295,12 @@ def test_a_very_large_scan_needs_under_two_gigabytes(trained_run, phantom_study,
     kilobytes = int(out.partition("VmHWM:")[2].split()[0])
     assert kilobytes < 2e6
     assert float(table(tmp_path / "m" / "volumes.csv")[0]["volume_ml"]) > 100
+
+
+def test_a_tilde_is_the_home_folder(cli, trained_run, scans, tmp_path, monkeypatch):
+    monkeypatch.chdir(scans)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    out = cli("predict", trained_run, "t2_04.nii.gz", "--output=~/masks").stdout
+    assert out.startswith("1 case done") and (tmp_path / "masks/t2_04.nii.gz").exists()
+    assert cli("predict", trained_run, f"~/{scans.name}", "-o", scans).status == 2

@@ -18,7 +18,7 @@ def test_volumes_labels_and_what_was_skipped_are_listed(cli, tmp_path):
     assert [each["format"] for each in listed["labels"]] == ["seg.nrrd"]
     assert "localizer" in listed["skipped"][0]["reason"]
     table = cli("scan", tmp_path).stdout
-    assert all(text in table for text in ("9x8x5x2", "=1+1", "liver", "2 volume(s), 1 label"))
+    assert all(text in table for text in ("9x8x5x2", "=1+1", "liver", "2 volumes, 1 label set\n"))
     assert not any(text in table + out for text in ("\x1b", "Secret", PATIENT_ID))
     assert len(modalshift.scan(str(tmp_path), series="description=1+1").volumes) == 1
 
@@ -42,3 +42,9 @@ def test_an_empty_folder_or_a_bad_filter_gets_one_message(cli, tmp_path):
     assert cli("scan", tmp_path) == (1, "", f"error: {tmp_path}: the folder is empty\n")
     save_nifti(tmp_path / "a.nii")
     assert cli("scan", tmp_path, "--series", "modalty=MR").status == 2
+
+
+def test_a_folder_whose_name_starts_with_a_tilde_is_no_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_nifti(tmp_path / "~old scans/a.nii")
+    assert "1 volume, 0 label sets" in cli("scan", "~old scans").stdout

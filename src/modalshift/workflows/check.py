@@ -10,7 +10,8 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from modalshift.core.errors import DataError
+from modalshift.core.errors import DataError, counted
+from modalshift.core.files import user_path
 from modalshift.core.plan import Plan
 from modalshift.core.run import DEFAULT_MINUTES
 from modalshift.core.study import Study, load_study
@@ -72,7 +73,7 @@ def check(study: str | Path, *, output: str | Path | None = None) -> Checkup:
     problems += _compare(loaded, domains, tests)
 
     plan = _first_plan(loaded, domains, problems)
-    folder = Path(output or f"{loaded.path.stem}-check").expanduser()
+    folder = user_path(output or f"{loaded.path.stem}-check")
     pictures = replace_sheets(folder, _figures([*domains, *tests], plan))
     contents = {each.title: _contents(each) for each in (*domains, *tests)}
     return Checkup(contents, list(dict.fromkeys(problems)), pictures)
@@ -163,7 +164,7 @@ def _figures(inspections: list[Inspection], plan: Plan | None) -> Iterator[tuple
             rows, columns = plan.patch
             title = (
                 f"[{each.title}] as the network first sees it: {columns} x {rows} pixels of "
-                f"{plan.spacing:.1f} mm; {len(each.samples)} of {each.scans} scans"
+                f"{plan.spacing:.1f} mm; {len(each.samples)} of {counted(each.scans, 'scan')}"
             )
             tiles = [_as_the_network_sees(sample, plan) for sample in each.samples]
             yield each.title, contact_sheet(title, tiles, each.structures)

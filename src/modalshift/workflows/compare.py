@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import write_text
+from modalshift.core.files import user_path, write_text
 from modalshift.core.records import Record
-from modalshift.core.run import DEFAULT_MINUTES, Run
+from modalshift.core.run import DEFAULT_MINUTES
 from modalshift.core.study import load_study
 from modalshift.inference.model import Model
 from modalshift.methods.registry import settings_for
@@ -80,7 +80,7 @@ def compare(
         result = modalshift.compare("study.toml", "out", methods=["augment", "varda"], minutes=2)
         best = result.rankings["t2"].methods[0]
     """
-    folder, names = Path(output).expanduser(), _method_names(methods)
+    folder, names = user_path(output), _method_names(methods)
     if not 1 <= seeds <= MOST_SEEDS:
         raise UsageError(f"--seeds is how many runs each method gets, from 1 to {MOST_SEEDS}")
     budget = _budget(folder, minutes, steps)
@@ -149,7 +149,7 @@ def _enter(
     study: Path, folder: Path, name: str, seed: int, budget: _Budget, device: str
 ) -> Entrant:
     method, _, preset = name.partition(":")
-    run: Run = train(
+    run = train(
         study,
         folder / name.replace(":", "-") / f"seed-{seed}",
         method=method,

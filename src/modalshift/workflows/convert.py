@@ -13,12 +13,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import write_table
+from modalshift.core.files import user_path, write_table
 from modalshift.core.volume import Volume
 from modalshift.io.find import Findings, chosen_scans, find_scans, survey
 from modalshift.io.grids import onto
 from modalshift.io.label_maps import as_label_values, refuse_speckled, voxel_counts
-from modalshift.io.label_sets import LabelSet, find_label_sets
+from modalshift.io.label_set import LabelSet
+from modalshift.io.label_sets import find_label_sets
 from modalshift.io.names import LABEL_WORDS, frame_name, numbered, safe_name, some, words_of
 from modalshift.io.scan import Regions, Scan, UnevenSlices, as_image, blaming
 from modalshift.io.write import write_image
@@ -72,7 +73,7 @@ def convert(
     if uneven_slices not in ("refuse", "resample"):
         raise UsageError(f"uneven slices can be 'refuse' or 'resample', not '{uneven_slices}'")
     uneven = cast(UnevenSlices, uneven_slices)
-    input, folder = Path(input).expanduser(), Path(output).expanduser()
+    input, folder = user_path(input), user_path(output)
     earlier = _earlier_rows(folder)
     found = survey(input, outside=folder)
     model = _only_scan(like, series, found.label_sets) if like else None

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from modalshift.core.errors import DataError, UsageError, suggestion
+from modalshift.core.files import user_path
 from modalshift.core.structures import name_key
 from modalshift.core.study import load_study
 from modalshift.io.datasets.challenges import read_acdc, read_btcv, read_mmwhs
@@ -58,14 +59,14 @@ def dataset(
             study file, whose labelled domains become the sources for all of this set.
         mirror: Where to download "mscmr" from, in place of its repository.
     """
-    kind, output = name_key(name), Path(output).expanduser().absolute()
+    kind, output = name_key(name), user_path(output).absolute()
     if kind not in _READERS:
         raise UsageError(f"there is no data set '{name}'. {suggestion(name, _READERS)}")
     if output.is_dir() and any(not each.name.startswith(".") for each in output.iterdir()):
         raise UsageError(f"{output} is not empty. Name a new folder.")
     if folder is None and kind != "mscmr":
         raise UsageError(f"name your unpacked copy: modalshift dataset {kind} FOLDER -o DIR")
-    folder = download_mscmr(mirror or ADDRESS) if folder is None else Path(folder).expanduser()
+    folder = download_mscmr(mirror or ADDRESS) if folder is None else user_path(folder)
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder. Name the unpacked data set.")
     collection = _READERS[kind](folder)
@@ -95,11 +96,11 @@ def _begin_study(
     for name in collection.parts:
         if source is None or name_key(name) == name_key(str(source)):
             return study, name
-    if not Path(str(source)).is_file():
+    if not (path := user_path(str(source))).is_file():
         hint = suggestion(str(source), collection.parts)
         raise UsageError(f"the source '{source}' is neither a domain nor a study file. {hint}")
 
-    other = load_study(str(source))
+    other = load_study(path)
     theirs = {name_key(each.name): each for each in other.structures}
     shared = {
         name: theirs[key] for name in study["structures"] if (key := name_key(name)) in theirs

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modalshift.core.errors import DataError, UsageError
+from modalshift.core.files import user_path
 from modalshift.core.run import Run
 from modalshift.core.study import Study, load_study
 from modalshift.inference.model import load
@@ -62,7 +63,7 @@ def demo(output: str | os.PathLike[str] = "demo", *, steps: int = DEFAULT_STEPS)
     Example:
         modalshift.demo("demo").scores["self-training"].mean_dice
     """
-    folder = Path(output).expanduser()
+    folder = user_path(output)
     if steps < 1:
         raise UsageError("--steps must be 1 or more")
     if folder.exists() and not folder.is_dir():

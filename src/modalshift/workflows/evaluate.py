@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from modalshift.core.errors import DataError, UsageError, suggestion
-from modalshift.core.files import write_table
+from modalshift.core.files import user_path, write_table
 from modalshift.core.structures import Structures, name_key
 from modalshift.core.study import Domain, Study, load_study
 from modalshift.io.comparisons import Comparison, comparisons, read_both, structures_in
 from modalshift.io.label_reader import LabelReader
-from modalshift.io.label_sets import LabelSet, find_label_sets
+from modalshift.io.label_set import LabelSet
+from modalshift.io.label_sets import find_label_sets
 from modalshift.io.names import frame_name
 from modalshift.metrics.evaluation import Evaluation, Row, score_case
 from modalshift.metrics.matching import better_matches, confusion
@@ -52,8 +53,8 @@ def evaluate(
     Example:
         >>> evaluate("masks", "truth", study="study.toml").mean_dice  # doctest: +SKIP
     """
-    predictions, truth = Path(predictions).expanduser(), Path(truth).expanduser()
-    table = _free_for_table(Path(csv).expanduser()) if csv else None
+    predictions, truth = user_path(predictions), user_path(truth)
+    table = _free_for_table(user_path(csv)) if csv else None
     if domain and not study:
         raise UsageError("--domain names a domain of a study, so it needs --study")
     if run and not study:
@@ -64,7 +65,7 @@ def evaluate(
     pairs = comparisons(
         _labels_in(predictions, named, other=truth),
         _labels_in(truth, named, other=predictions),
-        Path(images).expanduser() if images else reading.images if reading else None,
+        user_path(images) if images else reading.images if reading else None,
     )
     structures = named or structures_in([each for pair in pairs for each in pair[::-1] if each])
 

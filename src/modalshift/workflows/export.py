@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modalshift.core.errors import UsageError
-from modalshift.core.files import write_bytes
+from modalshift.core.files import user_path, write_bytes
 from modalshift.inference.model import load
 from modalshift.inference.standalone import standalone_model
 
@@ -37,7 +37,7 @@ def export(
     Example:
         modalshift.export("run", "model.onnx")
     """
-    path, model = Path(output), load(run)
+    path, model = user_path(output), load(run)
     if path.is_dir() or path.suffix.lower() != ".onnx":
         raise UsageError(f"-o takes a file such as model.onnx, not {path}")
     if path.resolve() in {(model.folder / name).resolve() for name in model.description.files}:

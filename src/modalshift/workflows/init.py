@@ -8,12 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from modalshift.core.errors import DataError, UsageError, suggestion
+from modalshift.core.files import user_path
 from modalshift.core.structures import name_key
 from modalshift.core.study import MAX_STRUCTURES, Study, load_study
 from modalshift.io.census import Proposal, propose_structures, region_key
 from modalshift.io.find import chosen_scans, passes, survey
 from modalshift.io.inventory import Paths, as_paths
-from modalshift.io.label_sets import LabelSet, find_label_sets
+from modalshift.io.label_set import LabelSet
+from modalshift.io.label_sets import find_label_sets
 from modalshift.io.names import ROLE_WORDS, numbered, words_of
 from modalshift.io.protocols import list_protocols, propose_filter
 from modalshift.io.scan import Scan
@@ -60,7 +62,7 @@ def init(
         output: The file to write, which must not exist.
         structures: Those to keep, each a region's name or `name=value`. By default, all.
     """
-    output = Path(output).expanduser()
+    output = user_path(output)
     if output.exists():
         raise UsageError(f"{output} exists. Name a new file with -o.")
     sources = as_paths(source)
@@ -79,6 +81,11 @@ def init(
     notes = {(): _HEADING, ("structures",): _STRUCTURES}
     chosen = [_chosen(text, found) for text in structures] or _usual(found)
     for name, each in chosen:
+        if name in study["structures"]:
+            raise UsageError(
+                f"--structure names '{name}' twice. To join several labels, name one, and then "
+                "give it a `union` in the study file."
+            )
         aliases = [
             alias for alias in (each.name, *each.aliases) if name_key(alias) != name_key(name)
         ]
@@ -148,7 +155,7 @@ def _examine(images: Path, labels: Path | None) -> _Folder:
     if stated := [scan.modality for scan in scans if scan.modality]:
         modality = max(stated, key=stated.count)
     else:
-        modality = _guess_modality(scans)
+        modality = _guess_modality(images, scans)
         notes["modality",] = "guessed from the intensities; CT must be in Hounsfield units"
     table = {
         "modality": modality,
@@ -159,7 +166,7 @@ def _examine(images: Path, labels: Path | None) -> _Folder:
     return _Folder(_name_of(images, scans) or slug(modality), table, notes, label_sets)
 
 
-def _guess_modality(scans: list[Scan]) -> str:
+def _guess_modality(images: Path, scans: list[Scan]) -> str:
     """Only CT has much of its volume below zero, even when saved through a soft-tissue window."""
     for scan in scans:
         try:
@@ -168,7 +175,7 @@ def _guess_modality(scans: list[Scan]) -> str:
             log.warning("%s", error)
         else:
             return "CT" if (values < -50).mean() > 0.05 else "MR"
-    raise DataError(f"none of the {len(scans)} scans can be read")
+    raise DataError(f"no scan in {images} can be read")
 
 
 def _name_of(images: Path, scans: list[Scan]) -> str:

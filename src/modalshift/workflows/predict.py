@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import digest, write_table
+from modalshift.core.errors import DataError, UsageError, counted
+from modalshift.core.files import digest, user_path, write_table
 from modalshift.core.series import SeriesFilter
 from modalshift.core.structures import Structures
 from modalshift.inference.assessment import Assessment
@@ -82,12 +82,12 @@ def predict(
     Example:
         modalshift.predict("run", "scans", "masks")
     """
-    folder, share = Path(output), _share(part)
+    folder, share = user_path(output), _share(part)
     kind = (format or "nifti").lower()
     mask_paths(folder, kind)  # an unknown format is refused before any work
     model = load(run)
     chosen = model.domain_for(domain)
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
+    paths = [*map(user_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     scans = find_scans(paths, series=SeriesFilter.parse(series) if series else None, outside=folder)
     outputs = Outputs(folder, [file for scan in scans for file in scan.files])
     _check_folder(outputs, paths)
@@ -109,7 +109,7 @@ def predict(
             log.error("%s", result.failures[scan.name])
 
     if skipped:
-        log.info("%d cases were already finished", skipped)
+        log.info("Skipped %s, already finished", counted(skipped, "case"))
     if result.masks:
         with outputs.turn() if part else nullcontext():
             entries = outputs.entries()

@@ -11,7 +11,7 @@ from typing import TypeVar
 from zipfile import BadZipFile
 
 from modalshift.core.errors import DataError
-from modalshift.core.files import write_text
+from modalshift.core.files import user_path, write_text
 from modalshift.core.run import Run
 from modalshift.core.study import Study, load_study
 from modalshift.inference.model import Model, load
@@ -69,7 +69,7 @@ def report(run: str | os.PathLike[str], *, study: str | os.PathLike[str] | None 
         worst = modalshift.report("run").cases[0]
     """
     started = time.monotonic()
-    trained = Run(Path(run).expanduser())
+    trained = Run(user_path(run))
     record, model = trained.record, load(trained)
     notes: list[str] = []
     loaded = load_study(Path(study)) if study else _recorded_study(record.study, notes)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from modalshift.core.errors import DataError
+from modalshift.core.files import user_path
 from modalshift.io.find import chosen_scans, survey
 from modalshift.io.label_set import LabelSet
 from modalshift.io.scan import Scan
@@ -38,7 +39,7 @@ def scan(folder: str | Path, *, series: str | None = None) -> Listing:
     Args:
         series: A filter such as `modality=MR,description=t2`, to see what it would choose.
     """
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     found = survey(folder)
     only_labels = found.label_sets and not found.scans and series is None
     volumes = [] if only_labels else chosen_scans(found, [folder], series)
