@@ -304,3 +304,14 @@ def test_a_tilde_is_the_home_folder(cli, trained_run, scans, tmp_path, monkeypat
     out = cli("predict", trained_run, "t2_04.nii.gz", "--output=~/masks").stdout
     assert out.startswith("1 case done") and (tmp_path / "masks/t2_04.nii.gz").exists()
     assert cli("predict", trained_run, f"~/{scans.name}", "-o", scans).status == 2
+    assert modalshift.load("~/" + os.path.relpath(trained_run, tmp_path)).structures
+
+
+def test_the_tables_describe_the_masks_last_asked_for(trained_run, scans, masks):
+    def listed(kind):
+        modalshift.predict(trained_run, scans / "t2_04.nii.gz", masks, format=kind)
+        return (masks / "cases.csv").read_text()
+
+    first = listed("nifti")
+    assert listed("nrrd") != first
+    assert listed("nifti") == first

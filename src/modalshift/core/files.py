@@ -8,12 +8,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from modalshift.core.errors import UsageError
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """`path` with `~` expanded. Unlike with `Path.expanduser`, `~scans` may be a folder's name."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def output_folder(path: str | os.PathLike[str]) -> Path:
+    """The folder that `-o` names. It need not exist yet."""
+    folder = user_path(path)
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file; -o takes a folder")
+    return folder
 
 
 @contextmanager

@@ -1,15 +1,39 @@
 """The base of everything that users type or that is stored as JSON."""
 
+import json
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+from modalshift.core.errors import DataError
+
+FORMAT_VERSION = 1
 
 
 class Record(BaseModel):
     """Frozen, and refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Versioned(Record):
+    """A record that later releases must open."""
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format_version"] > FORMAT_VERSION:
+                raise DataError(f"{path} was saved by a newer modalshift; upgrade to open it")
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise DataError(f"{path} is damaged: {explain(error)}") from None
+        except (ValueError, KeyError, TypeError):
+            raise DataError(f"{path} is damaged: it is not what modalshift wrote") from None
 
 
 def explain(error: ValidationError) -> str:

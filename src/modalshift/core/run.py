@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from modalshift.core.errors import DataError
 from modalshift.core.files import write_text
 from modalshift.core.plan import Plan
-from modalshift.core.records import Record, explain
+from modalshift.core.records import Record, Versioned, explain
 
 DEFAULT_MINUTES = 10.0
 
@@ -43,7 +43,7 @@ class Lineage(Record):
     unedited: tuple[str, ...] = ()
 
 
-class RunRecord(Record):
+class RunRecord(Versioned):
     """`run.json`.
 
     Attributes:
@@ -52,7 +52,6 @@ class RunRecord(Record):
         steps_taken: By each stage that has finished.
     """
 
-    format_version: int = 1
     study: Path
     data: str
     request: Request
@@ -117,11 +116,9 @@ class Run:
     @property
     def record(self) -> RunRecord:
         try:
-            return RunRecord.model_validate_json(self.record_file.read_bytes())
+            return RunRecord.from_file(self.record_file)
         except FileNotFoundError:
             raise DataError(f"{self} is not a run: it has no run.json") from None
-        except ValidationError as error:
-            raise DataError(f"{self.record_file} is damaged: {explain(error)}") from None
 
     def write_record(self, record: RunRecord) -> None:
         write_text(self.record_file, record.model_dump_json(indent=2))

@@ -1,5 +1,6 @@
 """The study file: which structures to segment, and where each domain's scans are."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -80,7 +81,7 @@ class Study:
         return [name for name, domain in self.domains.items() if not domain.labels]
 
 
-def load_study(path: str | Path) -> Study:
+def load_study(path: str | os.PathLike[str]) -> Study:
     """Read and check a study file. No folder that it names is opened."""
     path = user_path(path).absolute()
     try:

@@ -1,19 +1,16 @@
 """`model.json`: what a saved model is made of. It holds no case name and no path."""
 
 import hashlib
-import json
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, ValidationError
+from pydantic import Field, PositiveFloat
 
-from modalshift.core.errors import DataError
 from modalshift.core.files import write_text
 from modalshift.core.plan import Plan
-from modalshift.core.records import Record, explain
+from modalshift.core.records import Record, Versioned
 from modalshift.core.structures import Structure
 
-FORMAT_VERSION = 1
 FILE_NAME = "model.json"
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 Span = tuple[float, float, float]
@@ -78,8 +75,7 @@ class Reference(Record):
     extent_mm: float = 0
 
 
-class Description(Record):
-    format_version: int = FORMAT_VERSION
+class Description(Versioned):
     made_by: str
     method: str
     finished: bool
@@ -110,13 +106,4 @@ class Description(Record):
 
     @classmethod
     def read(cls, folder: Path) -> "Description":
-        path = folder / FILE_NAME
-        try:
-            fields = json.loads(path.read_bytes())
-            if fields["format_version"] > FORMAT_VERSION:
-                raise DataError(f"{path} was saved by a newer modalshift; upgrade to open it")
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            raise DataError(f"{path} is damaged: {explain(error)}") from None
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{path} is damaged: it does not describe a model") from None
+        return cls.from_file(folder / FILE_NAME)

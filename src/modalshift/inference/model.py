@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from modalshift.core.errors import DataError, UsageError, suggestion
+from modalshift.core.files import user_path
 from modalshift.core.structures import Structures
 from modalshift.core.volume import Volume
 from modalshift.inference.assessment import Assessment
@@ -35,7 +36,7 @@ def load(run: str | os.PathLike[str]) -> "Model":
     Example:
         mask = modalshift.load("run").predict(modalshift.Volume(array, affine))
     """
-    for folder in (Path(run) / "model", Path(run)):
+    for folder in (user_path(run) / "model", user_path(run)):
         if (folder / FILE_NAME).is_file():
             model = Model(folder)
             if not model.description.finished:

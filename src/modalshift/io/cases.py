@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from modalshift.core.errors import DataError
+from modalshift.core.errors import DataError, counted
 from modalshift.core.labels import Labels
 from modalshift.core.structures import Structures, name_key
 from modalshift.core.study import Domain
@@ -54,8 +54,8 @@ class Case:
         _, labels = self.reader.read(self.labels, image=image)
         if len(labels) != len(frames):
             raise DataError(
-                f"{self.labels.source}: the labels have {len(labels)} frame(s) and the image "
-                f"{len(frames)}. Give them as many, empty where nobody drew, or one file per "
+                f"{self.labels.source}: the labels have {counted(len(labels), 'frame')} and the "
+                f"image {len(frames)}. Give them as many, empty where nobody drew, or one file per "
                 f"frame, named like {self.name}_frame01."
             )
         return list(zip(frames, labels, strict=True))

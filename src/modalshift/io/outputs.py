@@ -60,7 +60,10 @@ class Outputs:
                 f"{present[0]} is from another scan, model or settings; give --overwrite to "
                 "replace it, or choose another -o"
             )
-        return entry.recipe == recipe and len(present) == len(paths) and not overwrite
+        if overwrite or len(present) < len(paths):
+            return False
+        self._entry_file(paths).touch()  # so that `entries` prefers it to another format's
+        return True
 
     def commit(self, drafts: Sequence[Path], paths: Sequence[Path], entry: Entry) -> None:
         """Move finished `drafts` into place. Cut short anywhere, it leaves no file unaccounted."""

@@ -33,16 +33,14 @@ class Lessons(nn.Module):
             parts.append(targets.draw(step.draw("target", guessed)))
         return self.augment(Batch.join(parts), step, corrected=corrected)
 
-    def augment(
-        self, batch: Batch, step: Step, purpose: str = "augment", corrected: Tensor | None = None
-    ) -> Batch:
+    def augment(self, batch: Batch, step: Step, corrected: Tensor | None = None) -> Batch:
         """Warp, and randomise the appearance if the settings say so.
 
         Args:
             corrected: For the first samples, whether each is a target's slice with true labels.
                 Those keep their appearance, which is the very one to be learnt.
         """
-        draw = step.draw(purpose, len(batch.images) * step.world)
+        draw = step.draw("augment", len(batch.images) * step.world)
         warped = warp(batch, draw, self._settings.warp, self._plan)
         if not self._settings.randomise:
             return warped

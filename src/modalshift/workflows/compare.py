@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import user_path, write_text
+from modalshift.core.files import output_folder, write_text
 from modalshift.core.records import Record
 from modalshift.core.run import DEFAULT_MINUTES
 from modalshift.core.study import load_study
@@ -80,12 +80,12 @@ def compare(
         result = modalshift.compare("study.toml", "out", methods=["augment", "varda"], minutes=2)
         best = result.rankings["t2"].methods[0]
     """
-    folder, names = user_path(output), _method_names(methods)
+    folder, names = output_folder(output), _method_names(methods)
     if not 1 <= seeds <= MOST_SEEDS:
         raise UsageError(f"--seeds is how many runs each method gets, from 1 to {MOST_SEEDS}")
     budget = _budget(folder, minutes, steps)
     choose_device(device)
-    loaded = load_study(Path(study))
+    loaded = load_study(study)
     if not (judges := juries(loaded)):
         raise DataError(
             f"{loaded.path} has nothing to compare on: it needs a target, or [tests] whose "
@@ -130,8 +130,6 @@ def _method_names(methods: str | Iterable[str]) -> list[str]:
 def _budget(folder: Path, minutes: float | None, steps: int | None) -> _Budget:
     check_budget(minutes, steps)
     asked = _Budget(minutes=minutes, steps=steps) if minutes or steps else None
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; give a new folder")
     try:
         earlier = _Budget.model_validate_json((folder / "compare.json").read_bytes())
     except (FileNotFoundError, ValidationError):

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import user_path, write_table
+from modalshift.core.files import output_folder, user_path, write_table
 from modalshift.core.volume import Volume
 from modalshift.io.find import Findings, chosen_scans, find_scans, survey
 from modalshift.io.grids import onto
@@ -73,7 +73,7 @@ def convert(
     if uneven_slices not in ("refuse", "resample"):
         raise UsageError(f"uneven slices can be 'refuse' or 'resample', not '{uneven_slices}'")
     uneven = cast(UnevenSlices, uneven_slices)
-    input, folder = user_path(input), user_path(output)
+    input, folder = user_path(input), output_folder(output)
     earlier = _earlier_rows(folder)
     found = survey(input, outside=folder)
     model = _only_scan(like, series, found.label_sets) if like else None
@@ -205,8 +205,6 @@ def _write_new(volume: Volume, path: Path) -> None:
 
 def _earlier_rows(folder: Path) -> list[list[str]]:
     table = folder / "cases.csv"
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file, but the output must be a folder")
     if not table.exists():
         return []
     with (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import user_path
+from modalshift.core.files import output_folder
 from modalshift.core.run import Run
 from modalshift.core.study import Study, load_study
 from modalshift.inference.model import load
@@ -63,11 +63,9 @@ def demo(output: str | os.PathLike[str] = "demo", *, steps: int = DEFAULT_STEPS)
     Example:
         modalshift.demo("demo").scores["self-training"].mean_dice
     """
-    folder = user_path(output)
+    folder = output_folder(output)
     if steps < 1:
         raise UsageError("--steps must be 1 or more")
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; give a folder for the demo")
     ledger = Ledger(folder, "demo", _PLACES)
     ledger.clear(shared=["masks"])
     with ledger.recording(), _without_advice():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from modalshift.core.files import user_path
 from modalshift.core.run import Run
 from modalshift.core.study import Study
 from modalshift.io.cases import Case, find_cases
@@ -53,7 +54,7 @@ def overlaps(study: Study, run: str | os.PathLike[str] | None = None) -> dict[st
         for name, test in study.tests.items()
     }
     sizes = {_size(case) for cases in tests.values() for case in cases}
-    taught = set(Run(Path(run)).record.lineage.corrected if run else ())
+    taught = set(Run(user_path(run)).record.lineage.corrected if run else ())
     seen: set[str] = set()
     for name, domain in study.domains.items():
         for case in find_cases(domain, study.structures) if tests else ():

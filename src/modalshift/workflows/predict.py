@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from modalshift.core.errors import DataError, UsageError, counted
-from modalshift.core.files import digest, user_path, write_table
+from modalshift.core.files import digest, output_folder, user_path, write_table
 from modalshift.core.series import SeriesFilter
 from modalshift.core.structures import Structures
 from modalshift.inference.assessment import Assessment
@@ -82,7 +82,7 @@ def predict(
     Example:
         modalshift.predict("run", "scans", "masks")
     """
-    folder, share = user_path(output), _share(part)
+    folder, share = output_folder(output), _share(part)
     kind = (format or "nifti").lower()
     mask_paths(folder, kind)  # an unknown format is refused before any work
     model = load(run)
@@ -131,8 +131,6 @@ def _share(part: str | None) -> slice:
 
 def _check_folder(outputs: Outputs, inputs: list[Path]) -> None:
     folder = outputs.folder
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; -o takes a folder")
     if any(folder.resolve() == path.resolve() for path in inputs):
         raise UsageError(f"{folder} holds the input scans; choose another -o for the masks")
     for name in _TABLES:

@@ -72,7 +72,7 @@ def report(run: str | os.PathLike[str], *, study: str | os.PathLike[str] | None 
     trained = Run(user_path(run))
     record, model = trained.record, load(trained)
     notes: list[str] = []
-    loaded = load_study(Path(study)) if study else _recorded_study(record.study, notes)
+    loaded = load_study(study) if study else _recorded_study(record.study, notes)
 
     def optional(read: Callable[[Path], T], name: str) -> T | None:
         try:

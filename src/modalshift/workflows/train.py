@@ -6,13 +6,12 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import write_text
+from modalshift.core.files import output_folder, user_path, write_text
 from modalshift.core.run import DEFAULT_MINUTES, Plans, Request, Run, RunRecord
 from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
@@ -74,7 +73,7 @@ def train(
         run = modalshift.train("study.toml", "run", minutes=5)
     """
     started = time.monotonic() if started is None else started
-    run = Run(Path(output))
+    run = Run(output_folder(output))
     with assemble(choose_device(device), devices) as team:
         if team.rank:
             follow(team, run.folder)
@@ -85,8 +84,8 @@ def train(
         parent = Parent(start_from) if start_from else None
         before = earlier.request if earlier else None
         request = _request(before, method, preset, settings, seed, minutes, steps, parent, approved)
-        data = StudyData(load_study(Path(study)))
-        plans = Plans.read(Path(plan)) if plan else None
+        data = StudyData(load_study(study))
+        plans = Plans.read(user_path(plan)) if plan else None
 
         if parent:
             plans = parent.plans_for(data.study)
@@ -136,8 +135,6 @@ def _effort(request: Request, team: Team) -> float:
 
 def _earlier_record(run: Run, resume: bool) -> RunRecord | None:
     """The run to go on with, if any. Refuses a folder whose content a new run would replace."""
-    if run.folder.exists() and not run.folder.is_dir():
-        raise UsageError(f"{run} is a file; give a new folder for the run")
     if not run.record_file.exists():
         if any(not entry.name.startswith(".") for entry in run.folder.glob("*")):
             raise UsageError(f"{run} is not empty and is not a run; give a new folder")

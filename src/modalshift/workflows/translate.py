@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from modalshift.core.errors import DataError, UsageError
+from modalshift.core.files import output_folder
 from modalshift.core.series import SeriesFilter
 from modalshift.inference.model import load
 from modalshift.inference.translation import Translator
@@ -58,13 +59,11 @@ def translate(
     Example:
         modalshift.translate("run", "ct", "synthetic", source="ct", target="t2", styles=3)
     """
-    folder, model = Path(output), load(run)
+    folder, model = output_folder(output), load(run)
     translator = Translator(model)
     source, target = translator.domain(source), translator.domain(target)
     if source == target:
         raise UsageError(f"--from and --to are both '{source}'; choose two domains")
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; -o takes a folder")
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
     if any(folder.resolve() == path.resolve() for path in paths):
         raise UsageError(f"{folder} holds the input scans; choose another -o")
