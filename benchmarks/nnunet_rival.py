@@ -2,6 +2,7 @@
 
 Its clock starts with its training process. Planning and preprocessing come before that: they are
 timed and listed, but not charged to its budget, whereas modalshift's budget covers everything.
+Its planned batch is made for a GPU and leaves a CPU only a few steps, so the batch is 2.
 """
 
 import argparse
@@ -30,7 +31,7 @@ def make_parser(description: str) -> argparse.ArgumentParser:
     parser = accuracy.make_parser(description)
     parser.add_argument("--minutes", nargs="+", default=["0.3333", "1", "4", "12"])
     parser.add_argument("--nnunet", type=Path, help="its environment; WORK/nnunet by default")
-    parser.add_argument("--nnunet-batch", type=int, default=0, help="in place of the planned one")
+    parser.add_argument("--nnunet-batch", type=int, default=2, help="0 is the planned one")
     return parser
 
 

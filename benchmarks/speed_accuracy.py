@@ -16,7 +16,6 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["cardiac", "abdomen"])
     options = parser.parse_args()
 
-    variant = f"-nnunet-batch{options.nnunet_batch}" if options.nnunet_batch else ""
     figures, rows = {}, []
     for task in options.tasks:
         ours = {each: accuracy.trained(options, task, each)[1] for each in options.minutes}
@@ -24,7 +23,7 @@ def main() -> None:
         theirs = {each: rival.figures_at(each) for each in options.minutes}
         nnunet = {**rival.training, "preparation": rival.preparation, "marks": theirs}
         figures[task] = {"modalshift": ours, "nnunet": nnunet}
-        harness.record(f"speed-accuracy{variant}", figures)
+        harness.record("speed-accuracy", figures)
         for target in rival.study.tests:
             for minutes in options.minutes:
                 one, other = ours[minutes], theirs[minutes]

@@ -3,7 +3,7 @@
     python benchmarks/speed_predict.py DATA
 
 The models are those of `speed_accuracy.py`, and are trained if missing. nnU-Net predicts as fast
-after one step as after many, so `--minutes 0.1 --nnunet-batch 2` saves time when this runs alone.
+after one step as after many, so `--minutes 0.1` saves time when this runs alone.
 Warm is from a scan's file to its mask's, in a process that has already done one.
 """
 
@@ -74,7 +74,7 @@ def main() -> None:
     parser = nnunet_rival.make_parser(__doc__)
     parser.add_argument("--task", default="abdomen")
     parser.add_argument("--budget", default="12", help="the minutes of modalshift's model")
-    parser.add_argument("--scans", type=int, default=3, help="of each target")
+    parser.add_argument("--scans", type=int, default=2, help="of each target")
     options = parser.parse_args()
 
     run, _ = accuracy.trained(options, options.task, options.budget)

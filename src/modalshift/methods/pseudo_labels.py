@@ -23,7 +23,11 @@ _MOST_PIXELS = 40_000_000  # labelled at one time, so that memory does not grow 
 
 
 class PseudoLabels(nn.Module):
-    """A pool of target slices that is labelled anew a few times in the later part of a run."""
+    """A pool of target slices that is labelled anew a few times in the later part of a run.
+
+    Attributes:
+        pool: The slices to draw from, or None before their time.
+    """
 
     def __init__(self, settings: Settings, store: Store) -> None:
         super().__init__()
@@ -36,18 +40,12 @@ class PseudoLabels(nn.Module):
         self._queue = [scan for scan in chain(*zip_longest(*by_domain)) if scan]
         self._round = self._next = 0
         self._labels: dict[int, torch.Tensor] = {}
-        self._pool: Pool | None = None
+        self.pool: Pool | None = None
 
     @property
     def labels(self) -> dict[StoredScan, NDArray[np.uint8]]:
         """This round's, laid out as the store's labels are."""
         return {self._queue[place]: each.numpy() for place, each in self._labels.items()}
-
-    def pool(self, step: Step) -> Pool | None:
-        """The slices to draw from at this step, or None before their time."""
-        if self.relabel_if_due(step):
-            self._make_pool()
-        return self._pool
 
     def relabel_if_due(self, step: Step) -> bool:
         settings = self._settings
@@ -75,6 +73,7 @@ class PseudoLabels(nn.Module):
             self._labels[self._next] = self._label(scan, teachers[scan.domain], step.device)
             self._next = (self._next + 1) % len(self._queue)
             slices += scan.count
+        self._make_pool()
 
     def _teacher(self, domain: str, step: Step) -> nn.Module:
         """The averaged segmenter, with batch-norm statistics from the domain's own slices.
@@ -95,7 +94,7 @@ class PseudoLabels(nn.Module):
         return (255 * sharpened[:, 1:] / sharpened.sum(1, keepdim=True)).round_().byte()
 
     def _make_pool(self) -> None:
-        self._pool = Pool.of_masks(self._store, self.labels) if self._labels else None
+        self.pool = Pool.of_masks(self._store, self.labels) if self._labels else None
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"round": self._round, "next": self._next, "labels": self._labels}

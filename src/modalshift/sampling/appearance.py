@@ -51,6 +51,11 @@ class Appearance(Record):
     noise: Strength = 0.03
 
 
+GENTLE = Appearance(
+    gamma=0.2, curve=0, structures=0, blob=0, spots=0, texture=0, bias=0.06, noise=0.02
+)
+
+
 @in_float32()
 def randomise(batch: Batch, draw: Draw, how: Appearance) -> Batch:
     images = _curve(batch.images, draw, how)
