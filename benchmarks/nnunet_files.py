@@ -10,6 +10,7 @@ from modalshift.core.files import write_text
 from modalshift.core.study import Study
 from modalshift.io.cases import find_cases
 from modalshift.io.find import find_scans
+from modalshift.io.scan import Scan
 from modalshift.io.write import write_image, write_mask
 
 
@@ -36,17 +37,24 @@ def write_sources(study: Study, folder: Path) -> None:
     write_text(folder / "dataset.json", json.dumps(description))
 
 
+def _scored(study: Study, target: str) -> list[Scan]:
+    """The test scans that have labels, which share their names."""
+    test = study.tests[target]
+    labelled = {each.name for each in find_scans([test.labels])}
+    return [scan for scan in find_scans([test.images]) if scan.name in labelled]
+
+
 def write_tests(study: Study, target: str, folder: Path) -> list[Path]:
     """Write a target's test scans, each in a folder of its own, as nnU-Net's command needs."""
     paths = []
-    for scan in find_scans([study.tests[target].images]):
+    for scan in _scored(study, target):
         paths.append(folder / scan.name / f"{scan.name}_0000.nii.gz")
         write_image(scan.read(), paths[-1])
     return paths
 
 
 def restore_masks(study: Study, target: str, predicted: Path, folder: Path) -> None:
-    for scan in find_scans([study.tests[target].images]):
+    for scan in _scored(study, target):
         classes = np.asarray(nibabel.load(predicted / f"{scan.name}.nii.gz").dataobj)
         mask = scan.read().with_array(study.structures.to_values(classes))
         write_mask(mask, study.structures, folder / scan.name)

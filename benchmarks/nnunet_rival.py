@@ -63,18 +63,22 @@ class Rival:
         self.preparation = harness.kept(self._prepared, self._prepare)
         self.training = harness.kept(self.folder, self._train)
 
-    def _run(self, program: str, *arguments: object) -> harness.Cost:
+    def _run(self, program: str, *arguments: object, **variables: object) -> harness.Cost:
         folders = {
             "nnUNet_raw": self._prepared / "raw",
             "nnUNet_preprocessed": self._prepared / "preprocessed",
             "nnUNet_results": self.folder,
         }
-        return harness.measure(self._bin / program, *arguments, environment=folders)
+        return harness.measure(self._bin / program, *arguments, environment=folders | variables)
 
-    def _inside(self, job: str, *arguments: object) -> tuple[Any, harness.Cost]:
+    def _inside(
+        self, job: str, *arguments: object, **variables: object
+    ) -> tuple[Any, harness.Cost]:
         script = Path(__file__).with_name("nnunet_inside.py")
         with NamedTemporaryFile() as file:
-            cost = self._run("python", script, job, file.name, self._options.device, *arguments)
+            cost = self._run(
+                "python", script, job, file.name, self._options.device, *arguments, **variables
+            )
             return json.load(file), cost
 
     def _prepare(self, folder: Path) -> dict:
@@ -88,12 +92,16 @@ class Rival:
         return {"release": RELEASE, **figures, "peak_mb": cost.peak_mb}
 
     def predict_warm(
-        self, scans: list[Path], output: Path, checkpoint: str = "checkpoint_final.pth"
+        self,
+        scans: list[Path],
+        output: Path,
+        checkpoint: str = "checkpoint_final.pth",
+        **variables: object,
     ) -> tuple[list[float], harness.Cost]:
         """The seconds for each scan within one process, and that process's cost."""
         model = self.folder / _DATASET / "nnUNetTrainer__nnUNetPlans__2d"
         output.mkdir(parents=True, exist_ok=True)
-        return self._inside("predict", model, checkpoint, output, *scans)
+        return self._inside("predict", model, checkpoint, output, *scans, **variables)
 
     def predict_whole(self, scan: Path, output: Path) -> harness.Cost:
         """Its own command, without the worker processes that would only slow a single scan."""
@@ -104,7 +112,7 @@ class Rival:
         )
 
     def figures_at(self, minutes: str) -> dict:
-        """The checkpoint at that time, scored on the study's tests."""
+        """The checkpoint at that time, scored on the study's tests with one thread."""
         mark, study = self.training["marks"][minutes], self.study
 
         def score(folder: Path) -> dict:
@@ -112,7 +120,7 @@ class Rival:
             for target, test in study.tests.items():
                 predicted, masks = folder / target / "classes", folder / target / "masks"
                 scans = nnunet_files.write_tests(study, target, folder / target / "scans")
-                self.predict_warm(scans, predicted, mark["checkpoint"])
+                self.predict_warm(scans, predicted, mark["checkpoint"], OMP_NUM_THREADS=1)
                 nnunet_files.restore_masks(study, target, predicted, masks)
                 scores[target] = modalshift.evaluate(masks, test.labels, study=study.path)
             return harness.summary(scores)

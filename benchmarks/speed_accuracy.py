@@ -6,6 +6,9 @@ modalshift trains anew for each budget, which covers its whole command. nnU-Net'
 preprocessing are listed apart, and come on top of its seconds.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import accuracy
 import harness
 import nnunet_rival
@@ -20,7 +23,9 @@ def main() -> None:
     for task in options.tasks:
         ours = {each: accuracy.trained(options, task, each)[1] for each in options.minutes}
         rival = nnunet_rival.Rival(options, task)
-        theirs = {each: rival.figures_at(each) for each in options.minutes}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # scoring is not timed
+            scored = pool.map(rival.figures_at, options.minutes)
+        theirs = dict(zip(options.minutes, scored, strict=True))
         nnunet = {**rival.training, "preparation": rival.preparation, "marks": theirs}
         figures[task] = {"modalshift": ours, "nnunet": nnunet}
         harness.record("speed-accuracy", figures)

@@ -45,7 +45,7 @@ def measure(options: argparse.Namespace, scans: int, folder: Path) -> dict:
 def main() -> None:
     parser = harness.parser(__doc__, data=False)
     parser.add_argument("--scans", type=int, nargs="+", default=[100, 1000])
-    parser.add_argument("--size", type=int, default=128, help="pixels across a phantom")
+    parser.add_argument("--size", type=int, default=96, help="pixels across a phantom")
     parser.add_argument("--steps", type=int, default=300)
     options = parser.parse_args()
 
