@@ -110,7 +110,7 @@ def test_frames_in_which_nobody_drew_are_unlabelled(tmp_path):
         assert first[1] is third[1] is None
         assert np.array_equal(second[0].array, noise((9, 8, 5, 3))[..., 1])
         assert np.array_equal(second[1].classes, blocks())
-    with pytest.raises(DataError, match=r"1 frame\(s\) and the image 3"):
+    with pytest.raises(DataError, match="1 frame and the image 3"):
         cases_in(tmp_path, labels="flat")[0].read()
 
 
