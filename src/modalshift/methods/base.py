@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from modalshift.core.records import Record
-from modalshift.networks.translation import Translator
+from modalshift.networks.translators import Translator
 from modalshift.preparation.store import Store
 from modalshift.sampling.appearance import Appearance
 from modalshift.sampling.draw import Draw

@@ -13,7 +13,7 @@ from modalshift.methods.base import Step, Terms
 from modalshift.methods.translating.base import Translating
 from modalshift.methods.translating.settings import TranslatingSettings
 from modalshift.networks.discriminators import PatchGAN
-from modalshift.networks.translation import signed
+from modalshift.networks.translator_parts import signed
 from modalshift.networks.translators import Cycles
 from modalshift.preparation.store import Store
 

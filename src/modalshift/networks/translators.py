@@ -10,11 +10,10 @@ from torch.nn import functional as F
 
 from modalshift.core.records import Record
 from modalshift.networks.palette import Palette
-from modalshift.networks.translation import (
+from modalshift.networks.translator_parts import (
     ContentEncoder,
     Generator,
     StyleEncoder,
-    Translator,
     latent_scale,
     signed,
 )
@@ -41,6 +40,29 @@ class Sizes(Record):
     blocks: int = Field(default=5, ge=1)
     style: int = Field(default=8, ge=1)
     critic: int = Field(default=16, ge=1)
+
+
+class Translator(nn.Module):
+    """What a method offers for export: slices of one domain in another.
+
+    Attributes:
+        style_size: Numbers in a style; 0 where there is just one way to translate.
+    """
+
+    style_size = 0
+
+    def forward(
+        self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
+    ) -> Tensor:
+        """(samples, 1, rows, columns) in and out. `source` and `target` are one-hot codes.
+
+        `masks` has each structure's share of each pixel, for a translator that wants them.
+        """
+        raise NotImplementedError
+
+    def style_of(self, slices: Tensor) -> Tensor:
+        """(samples, style_size)."""
+        raise NotImplementedError
 
 
 class Encoded(NamedTuple):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from modalshift.core.files import atomic, write_bytes
 from modalshift.core.run import Run
 from modalshift.inference.description import TranslatorModel
-from modalshift.networks.translation import Translator
+from modalshift.networks.translators import Translator
 from modalshift.preparation.store import Store
 from modalshift.training.export import to_onnx
 from modalshift.training.trainer import Trainer

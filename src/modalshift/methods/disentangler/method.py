@@ -15,7 +15,7 @@ from modalshift.methods.disentangler.fitting import first_palette
 from modalshift.methods.disentangler.settings import PRESETS, DisentanglerSettings
 from modalshift.methods.translating.base import Translating
 from modalshift.networks.discriminators import PatchGAN
-from modalshift.networks.translation import signed
+from modalshift.networks.translator_parts import signed
 from modalshift.networks.translators import Disentangler, Encoded
 from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Batch

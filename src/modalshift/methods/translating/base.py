@@ -15,7 +15,7 @@ from modalshift.methods.lessons import Lessons
 from modalshift.methods.translating.bank import Bank
 from modalshift.methods.translating.inspection import faults, with_contours
 from modalshift.methods.translating.settings import TranslatingSettings
-from modalshift.networks.translation import Translator
+from modalshift.networks.translators import Translator
 from modalshift.networks.unet import UNet
 from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Batch, Pool

@@ -115,26 +115,3 @@ class Generator(nn.Module):
         for up in self.up:
             x = F.leaky_relu(up(F.interpolate(x, scale_factor=2.0)), 0.2)
         return self.head(x).float()
-
-
-class Translator(nn.Module):
-    """What a method offers for export: slices of one domain in another.
-
-    Attributes:
-        style_size: Numbers in a style; 0 where there is just one way to translate.
-    """
-
-    style_size = 0
-
-    def forward(
-        self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
-    ) -> Tensor:
-        """(samples, 1, rows, columns) in and out. `source` and `target` are one-hot codes.
-
-        `masks` has each structure's share of each pixel, for a translator that wants them.
-        """
-        raise NotImplementedError
-
-    def style_of(self, slices: Tensor) -> Tensor:
-        """(samples, style_size)."""
-        raise NotImplementedError
