@@ -5,6 +5,7 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
+from disentangler_metrics import clusters, cyclic_error, organ_profiles
 from matplotlib.figure import Figure
 
 import modalshift
@@ -12,7 +13,6 @@ from modalshift.core.run import Run
 from modalshift.core.study import Domain, load_study
 from modalshift.inference.translation import Translator
 from modalshift.io.cases import find_cases
-from modalshift.metrics.translation import clusters, cyclic_error, organ_profiles
 from modalshift.reporting.charts import tiled
 
 _MOST_CASES = 10

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.manifold import TSNE
 
 from modalshift.core.errors import DataError
 
@@ -60,8 +61,6 @@ def clusters(
     real: Floats, real_kinds: NDArray[np.int_], made: Floats, made_kinds: NDArray[np.int_]
 ) -> Clusters:
     """From two results of `organ_profiles`."""
-    from sklearn.manifold import TSNE
-
     kinds = np.intersect1d(real_kinds, made_kinds)
     if not len(kinds):
         raise DataError("the real and the translated scans show no structure in common")

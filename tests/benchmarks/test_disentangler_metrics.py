@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modalshift.metrics.translation import clusters, cyclic_error, organ_profiles
+from benchmarks.disentangler_metrics import clusters, cyclic_error, organ_profiles
 
 
 def test_a_round_trip_takes_each_hop_in_order():
