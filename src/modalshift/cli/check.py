@@ -11,7 +11,7 @@ def check(
     study: Annotated[Path, Argument(help="The study file.")],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="The folder for pictures.  [default: STUDY-check]"),
+        Option("--output", "-o", metavar="DIR", help="For the pictures; STUDY-check by default."),
     ] = None,
 ) -> None:
     """List every problem in a study's data, each with its remedy.
@@ -21,6 +21,7 @@ def check(
     contours on their organs. The exit status is 1 if there is an error.
 
     \b
+    Example:
       modalshift check study.toml
     """
     from modalshift.workflows.check import check

@@ -33,7 +33,7 @@ def convert(
     \b
     Example:
       modalshift convert export/ -o nifti
-      modalshift convert contours.dcm --like ct/ -o nifti
+      modalshift convert contours.dcm --like ct/ -o on-ct
     """
     from modalshift.workflows.convert import convert
 

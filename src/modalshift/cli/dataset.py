@@ -8,13 +8,17 @@ from typer import Argument, Option
 
 def dataset(
     name: Annotated[str, Argument(help="mscmr, chaos, btcv, mmwhs, acdc, nnunet or decathlon.")],
-    output: Annotated[Path, Option("--output", "-o", help="A new folder for the study.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="A new folder for the study.")
+    ],
     folder: Annotated[Path | None, Argument(help="Your unpacked copy of the set.")] = None,
     source: Annotated[
         str | None,
-        Option(help="The domain that keeps its labels, or a study file to take sources from."),
+        Option(metavar="NAME|FILE", help="The labelled domain, or a study to take sources from."),
     ] = None,
-    mirror: Annotated[str | None, Option(help="Another address to download mscmr from.")] = None,
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="Another address to download mscmr from.")
+    ] = None,
 ) -> None:
     """Make a ready study from a public data set.
 

@@ -14,11 +14,11 @@ def demo(
         int | None, Option(metavar="N", help="Steps for each model; fewer are quicker and worse.")
     ] = None,
 ) -> None:
-    """See it work on phantoms, in about a minute and with no download.
+    """See it work on phantoms, in about a minute.
 
     Makes labelled CT and unlabelled MR phantoms, trains one model without adaptation and one
-    with it, and scores both on new MR phantoms. DIR/phantoms/study.toml is a study to try the
-    other commands on.
+    with it, and scores both on new MR phantoms. Nothing is downloaded. DIR/phantoms/study.toml
+    is a study to try the other commands on.
 
     \b
     Example:

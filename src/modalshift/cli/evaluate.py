@@ -9,17 +9,28 @@ from typer import Argument, Exit, Option
 def evaluate(
     predictions: Annotated[Path, Argument(help="A mask, or a folder of them.")],
     truth: Annotated[Path, Argument(help="The labels to score against, named like the masks.")],
-    study: Annotated[Path | None, Option(help="The study that names the structures.")] = None,
-    csv: Annotated[Path | None, Option(help="Write a row per case and structure here.")] = None,
+    study: Annotated[
+        Path | None, Option(metavar="FILE", help="The study that names the structures.")
+    ] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a row per case and structure here.")
+    ] = None,
     per_slice: Annotated[bool, Option("--per-slice", help="Score each slice in 2D.")] = False,
     domain: Annotated[
-        str | None, Option(help="Whose label values the truth has, where domains differ.")
+        str | None,
+        Option(metavar="NAME", help="Whose label values the truth has, where domains differ."),
     ] = None,
     images: Annotated[
-        Path | None, Option(help="The DICOM scans that SEG or RTSTRUCT files were drawn on.")
+        Path | None,
+        Option(metavar="DIR", help="The DICOM scans that SEG or RTSTRUCT files were drawn on."),
     ] = None,
     run: Annotated[
-        Path | None, Option(help="Also leave out the corrected cases that this run learnt from.")
+        Path | None,
+        Option(
+            "--run",
+            metavar="RUN",
+            help="Also leave out the corrected cases that this run learnt from.",
+        ),
     ] = None,
 ) -> None:
     """Score masks against true labels: Dice, ASSD and HD95.
@@ -30,6 +41,7 @@ def evaluate(
     With --study, a test case whose labels are trained on is named and not scored.
 
     \b
+    Example:
       modalshift evaluate masks truth --study study.toml --csv scores.csv
     """
     from modalshift.reporting.score_table import score_table

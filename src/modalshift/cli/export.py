@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
+
+from modalshift.cli.options import DomainOption, RunArgument
 
 
 def export(
-    run: Annotated[Path, Argument(help="The folder that train wrote, or its model folder.")],
+    run: RunArgument,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Such as model.onnx.")],
-    domain: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Needed only where the model differs between its targets."),
-    ] = None,
+    domain: DomainOption = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
     """Write the model as one ONNX file, for use without modalshift.

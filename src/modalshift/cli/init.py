@@ -8,17 +8,24 @@ from typer import Option
 
 
 def init(
-    source: Annotated[list[Path], Option(help="A folder of scans that have labels.")],
+    source: Annotated[
+        list[Path], Option(metavar="DIR", help="A folder of scans that have labels.")
+    ],
     labels: Annotated[
-        list[Path] | None, Option(help="The source's labels, if they lie in another folder.")
+        list[Path] | None,
+        Option(metavar="DIR", help="The source's labels, if they lie in another folder."),
     ] = None,
     target: Annotated[
-        list[Path] | None, Option(help="A folder of scans to segment. Repeat for each kind.")
+        list[Path] | None,
+        Option(metavar="DIR", help="A folder of scans to segment. Repeat for each kind."),
     ] = None,
     structure: Annotated[
-        list[str] | None, Option(help="Keep this region, or NAME=VALUE. Repeat for each.")
+        list[str] | None,
+        Option(metavar="NAME[=VALUE]", help="Keep this region, or name a value. Repeat for each."),
     ] = None,
-    output: Annotated[Path, Option("--output", "-o", help="A new file.")] = Path("study.toml"),
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new file.")] = Path(
+        "study.toml"
+    ),
 ) -> None:
     """Write a study file from folders of scans.
 

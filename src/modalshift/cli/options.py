@@ -5,6 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+RunArgument = Annotated[Path, Argument(help="The folder that train wrote, or its model folder.")]
+DomainOption = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Needed only where the model differs between its targets."),
+]
 InputsArgument = Annotated[list[Path], Argument(help="Files, folders of files, or DICOM folders.")]
 SeriesOption = Annotated[
     str | None,

@@ -3,21 +3,24 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from modalshift.cli.importing import import_nibabel_alone, lasting
-from modalshift.cli.options import InputsArgument, SeriesOption, UnevenSlicesOption
+from modalshift.cli.options import (
+    DomainOption,
+    InputsArgument,
+    RunArgument,
+    SeriesOption,
+    UnevenSlicesOption,
+)
 from modalshift.core.errors import counted
 
 
 def predict(
-    run: Annotated[Path, Argument(help="The folder that train wrote, or its model folder.")],
+    run: RunArgument,
     inputs: InputsArgument,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where masks go.")],
-    domain: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Needed only where the model differs between its targets."),
-    ] = None,
+    domain: DomainOption = None,
     format: Annotated[
         str | None,
         Option(metavar="NAME", help="nifti (the default), nrrd; for DICOM input, seg or rtstruct."),
@@ -25,16 +28,16 @@ def predict(
     series: SeriesOption = None,
     uneven_slices: UnevenSlicesOption = "refuse",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace masks from another model; never edited ones.")
+        bool, Option("--overwrite", help="Make masks again; edited ones are never replaced.")
     ] = False,
     part: Annotated[
         str | None, Option(metavar="K/N", help="Do only the K-th of N shares of the cases.")
     ] = None,
 ) -> None:
-    """Write a mask for each scan, on its own grid, and a table of volumes in ml.
+    """Write a mask for each scan, on its own grid.
 
-    The table also holds an estimate of each mask's Dice, made without labels, and any doubts.
-    A doubtful mask, as from a scan of another body part, is written and flagged, with status 0.
+    DIR/volumes.csv has volumes in ml, an estimate of each mask's Dice made without labels, and
+    any doubts. A doubtful mask, as of another body part, is written and flagged, with status 0.
 
     Finished cases are skipped. A bad file is named, the rest are done, and the exit status is 1.
 

@@ -12,10 +12,10 @@ def report(
         Path | None, Option(metavar="FILE", help="Where the study file is now, if it has moved.")
     ] = None,
 ) -> None:
-    """Say whether a run worked and which masks to check, without target labels.
+    """Say whether a run worked, and which masks to check.
 
-    Writes RUN/report.html, which opens offline and shows the cases from worst to best, and
-    RUN/review.csv, with a quality from 0 to 1 for each. train ends by doing the same.
+    It needs no target labels. RUN/report.html opens offline and shows the cases from worst to
+    best, and RUN/review.csv has a quality from 0 to 1 for each. train ends by writing both.
 
     \b
     Example:

@@ -24,16 +24,17 @@ def train(
         ),
     ] = None,
     preset: Annotated[
-        str | None, Option(metavar="NAME", help="A named variant of the method.")
+        str | None,
+        Option(metavar="NAME", help="A variant of varda or disentangler, such as paper."),
     ] = None,
     changes: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change one setting, such as randomise=false."),
+        Option("--set", metavar="KEY=VALUE", help="Change a setting, as in randomise=false."),
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="0 by default.")] = None,
     minutes: Annotated[
         float | None,
-        Option(metavar="N", help="Time for the whole command; 10 by default. Fractions work."),
+        Option(metavar="N", help="Time up to the saved model; 10 by default. Fractions work."),
     ] = None,
     steps: Annotated[
         int | None, Option(metavar="N", help="A budget in steps instead, for repeatable weights.")
@@ -65,7 +66,7 @@ def train(
         bool, Option(help="End by writing RUN/report.html, after the budget and the saved model.")
     ] = True,
 ) -> None:
-    """Train a model from labelled source scans and unlabelled target scans.
+    """Train a model on labelled sources and unlabelled targets.
 
     Slicing, spacing, patch and network size are worked out from the data and the budget.
     Ctrl-C stops cleanly, and --resume goes on from there.

@@ -24,10 +24,11 @@ def translate(
     series: SeriesOption = None,
     uneven_slices: UnevenSlicesOption = "refuse",
 ) -> None:
-    """Make scans of one domain look like those of another, on their own grid.
+    """Make scans of one domain look like those of another.
 
-    Each NIfTI is marked as synthetic in its header. Synthetic CT is in HU, within the window that
-    was trained on: it is not fit for dose calculation or diagnosis. No file is ever replaced.
+    Each NIfTI lies on its scan's grid, and is marked as synthetic in its header. Synthetic CT is
+    in HU, within the window that was trained on. None is fit for dose calculation or diagnosis.
+    No file is ever replaced.
 
     \b
     Examples:
