@@ -1,3 +1,5 @@
+from unittest import mock
+
 import nibabel
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from modalshift.core.structures import Structure, Structures
 from modalshift.core.study import load_study
 from modalshift.io.cases import find_cases
 from modalshift.io.census import region_key
+from modalshift.io.dicom.contours import ContourFile
 from modalshift.io.find import find_scans
 from modalshift.io.study_file import write_study
 from modalshift.io.write import write_mask
@@ -67,6 +70,18 @@ def test_an_export_gives_aliases_and_a_filter_that_keeps_the_contoured_series(tm
     assert 'Left out: "PTV"' in study.path.read_text()
     cases = find_cases(study.domains["export"], study.structures)
     assert [case.read()[0][1].known for case in cases] == [(True, True)] * 3
+
+
+def test_a_structure_set_is_not_tried_against_other_patients_series(tmp_path):
+    for n in range(4):
+        write_series(folder := tmp_path / f"export/p{n}", SCAN, study=f"p{n}")
+        contoured(folder, ["Liver"])
+    with mock.patch.object(
+        ContourFile, "refers_to", autospec=True, side_effect=ContourFile.refers_to
+    ) as asked:
+        modalshift.init(source=tmp_path / "export", output=tmp_path / "s.toml")
+    pairs = [call.args for call in asked.call_args_list]
+    assert pairs and all(contour.path.parent == scan.files[0].parent for contour, scan in pairs)
 
 
 def test_a_targets_filter_picks_the_protocol_that_most_patients_have(phantoms, tmp_path):

@@ -15,6 +15,7 @@ import numpy as np
 from modalshift.core.errors import DataError, UsageError
 from modalshift.core.files import output_folder, user_path, write_table
 from modalshift.core.volume import Volume
+from modalshift.io.drawn_on import scans_of
 from modalshift.io.find import Findings, chosen_scans, find_scans, survey
 from modalshift.io.grids import onto
 from modalshift.io.label_maps import as_label_values, refuse_speckled, voxel_counts
@@ -103,7 +104,8 @@ def convert(
 def _only_scan(like: str | Path, series: str | None, label_sets: list[LabelSet]) -> Scan:
     scans = find_scans(like, series=series)
     contours = [each.contour for each in label_sets if each.contour]
-    scans = [scan for scan in scans if any(each.refers_to(scan) for each in contours)] or scans
+    labelled = set().union(*scans_of(contours, scans).values())
+    scans = [scan for scan in scans if scan in labelled] or scans
     if len(scans) > 1:
         raise UsageError(
             f"--like needs one image, but {like} holds {some(scan.name for scan in scans)}. "

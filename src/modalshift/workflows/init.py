@@ -12,6 +12,7 @@ from modalshift.core.files import user_path
 from modalshift.core.structures import name_key
 from modalshift.core.study import MAX_STRUCTURES, Study, load_study
 from modalshift.io.census import Proposal, propose_structures, region_key
+from modalshift.io.drawn_on import scans_of
 from modalshift.io.find import chosen_scans, passes, survey
 from modalshift.io.inventory import Paths, as_paths
 from modalshift.io.label_set import LabelSet
@@ -142,7 +143,7 @@ def _examine(images: Path, labels: Path | None) -> _Folder:
 
     protocols = list_protocols(scans)
     contours = [each.contour for each in label_sets if each.contour]
-    labelled = {scan for scan in scans if any(each.refers_to(scan) for each in contours)}
+    labelled = set().union(*scans_of(contours, scans).values())
     if series := propose_filter(scans, labelled):
         scans = [scan for scan in scans if passes(scan, series)]
         log.warning("%s mixes protocols. The study keeps those with %s", images, series)
