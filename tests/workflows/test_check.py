@@ -144,3 +144,9 @@ def test_a_users_picture_is_never_replaced(cli, study, tmp_path):
     assert status == 2 and "did not draw it" in err
     with Image.open(tmp_path / "domains.ct.png") as picture:
         assert picture.size == (2, 2)
+
+
+def test_a_file_in_place_of_the_folder_is_refused_as_usage(cli, phantom_study):
+    outcome = cli("check", phantom_study, "-o", phantom_study)
+    assert outcome.status == 2 and "-o takes a folder" in outcome.stderr
+    assert "Reading" not in outcome.stderr

@@ -248,6 +248,7 @@ def test_mistakes_are_named_and_nothing_is_replaced(cli, tmp_path):
         (("btcv", "-o", new), 2, "name your unpacked copy"),
         (("btcv", tmp_path, "-o", new), 1, "label0001.nii.gz"),
         (("btcv", tmp_path, "-o", tmp_path), 2, "is not empty"),
+        (("btcv", tmp_path, "-o", tmp_path / "study.toml"), 2, "-o takes a folder"),
     ]:
         status, _, err = cli("dataset", *arguments)
         assert status == expected and cause in err

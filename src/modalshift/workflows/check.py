@@ -11,7 +11,7 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from modalshift.core.errors import DataError, counted
-from modalshift.core.files import user_path
+from modalshift.core.files import output_folder
 from modalshift.core.plan import Plan
 from modalshift.core.run import DEFAULT_MINUTES
 from modalshift.core.study import Study, load_study
@@ -60,6 +60,7 @@ def check(study: str | Path, *, output: str | Path | None = None) -> Checkup:
             `STUDY-check` in the working folder. They show patients' images and case names.
     """
     loaded = load_study(study)
+    folder = output_folder(output or f"{loaded.path.stem}-check")
     domains, tests = (
         [Inspection(f"{kind}.{name}", each, loaded.structures) for name, each in tables.items()]
         for kind, tables in (("domains", loaded.domains), ("tests", loaded.tests))
@@ -73,7 +74,6 @@ def check(study: str | Path, *, output: str | Path | None = None) -> Checkup:
     problems += _compare(loaded, domains, tests)
 
     plan = _first_plan(loaded, domains, problems)
-    folder = user_path(output or f"{loaded.path.stem}-check")
     pictures = replace_sheets(folder, _figures([*domains, *tests], plan))
     contents = {each.title: _contents(each) for each in (*domains, *tests)}
     return Checkup(contents, list(dict.fromkeys(problems)), pictures)

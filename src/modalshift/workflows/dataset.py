@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from modalshift.core.errors import DataError, UsageError, suggestion
-from modalshift.core.files import user_path
+from modalshift.core.files import output_folder, user_path
 from modalshift.core.structures import name_key
 from modalshift.core.study import load_study
 from modalshift.io.datasets.challenges import read_acdc, read_btcv, read_mmwhs
@@ -59,7 +59,7 @@ def dataset(
             study file, whose labelled domains become the sources for all of this set.
         mirror: Where to download "mscmr" from, in place of its repository.
     """
-    kind, output = name_key(name), user_path(output).absolute()
+    kind, output = name_key(name), output_folder(output).absolute()
     if kind not in _READERS:
         raise UsageError(f"there is no data set '{name}'. {suggestion(name, _READERS)}")
     if output.is_dir() and any(not each.name.startswith(".") for each in output.iterdir()):

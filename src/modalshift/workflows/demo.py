@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from modalshift.core.errors import DataError, UsageError
+from modalshift.core.errors import DataError
 from modalshift.core.files import output_folder
 from modalshift.core.run import Run
 from modalshift.core.study import Study, load_study
@@ -23,7 +23,7 @@ from modalshift.workflows.ledger import Ledger
 from modalshift.workflows.phantoms import write_phantom_study
 from modalshift.workflows.predict import predict
 from modalshift.workflows.report import Report, report_if_possible
-from modalshift.workflows.train import DEFAULT_METHOD, train
+from modalshift.workflows.train import DEFAULT_METHOD, check_budget, train
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,7 @@ def demo(output: str | os.PathLike[str] = "demo", *, steps: int = DEFAULT_STEPS)
         modalshift.demo("demo").scores["self-training"].mean_dice
     """
     folder = output_folder(output)
-    if steps < 1:
-        raise UsageError("--steps must be 1 or more")
+    check_budget(None, steps)
     ledger = Ledger(folder, "demo", _PLACES)
     ledger.clear(shared=["masks"])
     with ledger.recording(), _without_advice():
