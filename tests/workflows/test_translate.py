@@ -1,5 +1,6 @@
 """`translate`, with briefly trained models and with a network whose answer is known."""
 
+import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -170,6 +171,14 @@ def test_a_file_is_never_replaced_and_the_other_cases_are_done(cli, run, ct, tmp
     assert (outcome.status, (tmp_path / ct.name).read_text()) == (1, "mine")
     assert "never replaced" in outcome.stderr
     assert "2 cases done, 1 failed" in outcome.stdout
+
+
+def test_the_folder_of_the_scans_is_refused_also_under_a_tilde(run, ct, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copy(ct, tmp_path)
+    with pytest.raises(modalshift.UsageError, match="holds the input scans"):
+        modalshift.translate(run, "~", "~", source="ct", target="t2", styles=1)
+    assert [each.name for each in tmp_path.iterdir()] == [ct.name]
 
 
 @pytest.mark.parametrize(

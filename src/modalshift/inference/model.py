@@ -59,14 +59,19 @@ class Model:
         self.structures = Structures(self.description.structures)
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
 
+    def domain_name(self, name: str) -> str:
+        """The model's spelling of a domain's name."""
+        known = self.description.domains
+        matches = [each for each in known if each.casefold() == name.casefold()]
+        if not matches:
+            raise UsageError(f"the model has no domain '{name}'. {suggestion(name, known)}")
+        return name if name in known else matches[0]
+
     def domain_for(self, name: str | None) -> DomainModel:
         """The domain of that name; without one, the targets' if they are all treated alike."""
         domains = self.description.domains
         if name is not None:
-            for known, domain in sorted(domains.items(), key=lambda item: item[0] != name):
-                if known.casefold() == name.casefold():
-                    return domain
-            raise UsageError(f"the model has no domain '{name}'. {suggestion(name, domains)}")
+            return domains[self.domain_name(name)]
         targets = {key: each for key, each in domains.items() if not each.is_source} or domains
         first, *others = targets.values()
         if any(other != first for other in others):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from modalshift.core.errors import DataError, UsageError, suggestion
+from modalshift.core.errors import DataError, UsageError
 from modalshift.core.volume import Volume
 from modalshift.inference.model import Model
 from modalshift.inference.redrawing import Redrawing
@@ -35,14 +35,6 @@ class Translator:
             )
         self._model, self._saved = model, description.translator
         self.has_styles = self._saved.style_size > 0
-
-    def domain(self, name: str) -> str:
-        """The model's spelling of a domain's name."""
-        known = self._saved.domains
-        matches = [each for each in known if each.casefold() == name.casefold()]
-        if not matches:
-            raise UsageError(f"the model has no domain '{name}'. {suggestion(name, known)}")
-        return name if name in known else matches[0]
 
     def usual_style(self) -> Floats:
         """The middle of the prior."""
@@ -115,8 +107,8 @@ class Translator:
         domains, session = self._saved.domains, self._model.session(self._saved.graph)
         codes = np.eye(len(domains), dtype=np.float32)
         told = {
-            "source": codes[domains.index(self.domain(source))],
-            "target": codes[domains.index(self.domain(target))],
+            "source": codes[domains.index(self._model.domain_name(source))],
+            "target": codes[domains.index(self._model.domain_name(target))],
             "style": style,
         }
         inputs = {name: np.tile(each, (len(slices), 1)) for name, each in told.items()}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import output_folder
+from modalshift.core.files import output_folder, user_path
 from modalshift.core.series import SeriesFilter
 from modalshift.inference.model import load
 from modalshift.inference.translation import Translator
@@ -61,10 +61,10 @@ def translate(
     """
     folder, model = output_folder(output), load(run)
     translator = Translator(model)
-    source, target = translator.domain(source), translator.domain(target)
+    source, target = model.domain_name(source), model.domain_name(target)
     if source == target:
         raise UsageError(f"--from and --to are both '{source}'; choose two domains")
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
+    paths = [*map(user_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     if any(folder.resolve() == path.resolve() for path in paths):
         raise UsageError(f"{folder} holds the input scans; choose another -o")
     chosen = _styles(translator, target, styles, style_of, uneven_slices)
