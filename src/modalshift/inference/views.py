@@ -10,7 +10,8 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from modalshift.preparation.window import Floats
+
 Network = Callable[[Floats], Floats]
 
 

@@ -105,13 +105,13 @@ class Window:
 
     def image(self) -> NDArray[np.uint8]:
         """(slices, rows, columns), with the plan's intensity range spread over 0 to 255."""
-        inside = (slice(None), *(span(axis.inside) for axis in self._axes[1:]))
+        inside = self._inside()
         if self._modality == "CT":
             low, high = self._plan.ct_window
             sampled = self._sample(self._slices, lambda slab: np.clip(slab, low, high))
         else:
             sampled = self._sample(self._slices, lambda slab: slab)
-            low, high = np.percentile(sampled[inside][:, ::2, ::2], self._plan.percentiles)
+            low, high = self._percentiles(sampled)
         image = np.zeros(sampled.shape, np.uint8)
         image[inside] = _to_bytes((sampled[inside] - low) / max(high - low, 1e-30))
         return image
@@ -120,10 +120,15 @@ class Window:
         """The scan's values that `image` turns into 0 and 255."""
         if self._modality == "CT":
             return self._plan.ct_window
-        inside = (slice(None), *(span(axis.inside) for axis in self._axes[1:]))
-        sampled = self._sample(self._slices, lambda slab: slab)[inside]
-        low, high = np.percentile(sampled[:, ::2, ::2], self._plan.percentiles)
+        low, high = self._percentiles(self._sample(self._slices, lambda slab: slab))
         return float(low), float(high)
+
+    def _inside(self) -> tuple[slice, ...]:
+        """The part of the window that the scan covers."""
+        return (slice(None), *(span(axis.inside) for axis in self._axes[1:]))
+
+    def _percentiles(self, sampled: Floats) -> NDArray[np.floating]:
+        return np.percentile(sampled[self._inside()][:, ::2, ::2], self._plan.percentiles)
 
     def shrink(self, slices: Floats) -> Floats:
         """Some of the scan's own (slices, rows, columns) on the window's pixels, one by one."""

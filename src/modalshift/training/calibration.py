@@ -12,10 +12,10 @@ from modalshift.inference.description import Reference
 from modalshift.inference.plausibility import reference_of
 from modalshift.inference.quality import fit_exponents
 from modalshift.inference.shapes import Shapes
-from modalshift.inference.views import Floats, Opinions
+from modalshift.inference.views import Opinions
 from modalshift.networks.scan_norm import needs_whole_scan
 from modalshift.preparation.store import Store
-from modalshift.preparation.window import with_background
+from modalshift.preparation.window import Floats, with_background
 from modalshift.sampling.appearance import Appearance, randomise
 from modalshift.sampling.batch import Batch, Pool
 from modalshift.sampling.draw import Draw

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 
 from modalshift.core.files import write_bytes
 from modalshift.core.plan import Plan
-from modalshift.inference.description import Member
+from modalshift.inference.description import Member, TranslatorModel
 from modalshift.networks.scan_norm import needs_whole_scan
+from modalshift.networks.translators import Translator
+from modalshift.preparation.store import Store
 
 
 class _Probabilities(nn.Module):
@@ -50,6 +52,35 @@ def _export(network: nn.Module, plan: Plan, folder: Path) -> Member:
     )
     write_bytes(folder / member.weights, weights)
     return member
+
+
+class _Style(nn.Module):
+    def __init__(self, translator: Translator) -> None:
+        super().__init__()
+        self.translator = translator
+
+    def forward(self, slices: Tensor) -> Tensor:
+        return self.translator.style_of(slices)[..., None, None]
+
+
+def export_translator(translator: Translator, store: Store, folder: Path) -> TranslatorModel:
+    def save(kind: str, graph: bytes) -> str:
+        name = f"{kind}-{hashlib.sha256(graph).hexdigest()[:12]}.onnx"
+        write_bytes(folder / name, graph)
+        return name
+
+    translator, size = deepcopy(translator).cpu(), translator.style_size
+    slices = {"slices": torch.zeros(1, 1, 32, 32)}
+    codes = {name: torch.zeros(1, len(store.domains)) for name in ("source", "target")}
+    masks = torch.zeros(1, store.plan.classes - 1, 32, 32)
+    examples = {**slices, "masks": masks, **codes, "style": torch.zeros(1, size)}
+    graph = to_onnx(translator, examples, "translated")
+    return TranslatorModel(
+        graph=save("translator", graph),
+        style_graph=save("style", to_onnx(_Style(translator), slices, "style")) if size else None,
+        style_size=size,
+        domains=tuple(store.domains),
+    )
 
 
 def to_onnx(network: nn.Module, examples: Mapping[str, Tensor], output: str) -> bytes:
