@@ -6,15 +6,12 @@ Run it from the repository's root, on Linux or macOS. It writes the files to a t
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import harness
 from tests.dicom_files import axial_affine, save, series_datasets
 
 SLICES_PER_SERIES = 200
@@ -53,15 +50,11 @@ def write_export(folder: Path, files: int, per_series: int, side: int) -> None:
 
 
 def measure(what: str, *arguments: object) -> None:
-    command = [sys.executable, "-m", "modalshift", *map(str, arguments)]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, used = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{what}: modalshift failed")
-    wall, cpu = time.perf_counter() - start, used.ru_utime + used.ru_stime
-    peak_gb = used.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    print(f"{what}: {wall:.1f} s, {cpu:.1f} s of CPU, peak memory {peak_gb:.2f} GB")
+    cost = harness.command(*arguments)
+    print(
+        f"{what}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, "
+        f"peak memory {cost.peak_mb / 1000:.2f} GB"
+    )
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ GOOD_DICE = 0.75
 
 
 def volumes(masks: Path) -> dict[tuple[str, str], dict]:
-    """By case and structure. Unlike `predict`'s result, it has the cases of earlier calls too."""
+    """The rows of `volumes.csv`, by case and structure."""
     with (masks / "volumes.csv").open(encoding="utf-8") as file:
         return {(row["case"], row["structure"]): row for row in csv.DictReader(file)}
 
@@ -55,9 +55,8 @@ def label_free_score(run: Path, study: Path) -> float:
     loaded, qualities = load_study(study), []
     for name in loaded.targets:
         masks = run / "masks" / f"{name}-tune"
-        modalshift.predict(run, loaded.domains[name].images, masks, domain=name)
-        by_case = {case: float(row["case_quality"]) for (case, _), row in volumes(masks).items()}
-        qualities += by_case.values()
+        predicted = modalshift.predict(run, loaded.domains[name].images, masks, domain=name)
+        qualities += predicted.quality.values()
     return float(np.mean(qualities))
 
 
