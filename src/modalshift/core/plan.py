@@ -25,6 +25,7 @@ class Plan(Record):
         mirror: Training may mirror slices.
         widths: The U-Net's channels, from fine to coarse: five from full size, or four from half.
         pieces: Per structure, how many connected pieces cleaning keeps; None keeps all.
+        refine: Prediction weighs in neighbouring slices and the scan's own intensities.
     """
 
     directions: tuple[Direction, Direction, Direction]
@@ -38,6 +39,7 @@ class Plan(Record):
     mirror: bool
     widths: tuple[PositiveInt, ...] = Field(min_length=4, max_length=5)
     pieces: tuple[PositiveInt | None, ...]
+    refine: bool = False
 
     @property
     def stride(self) -> int:

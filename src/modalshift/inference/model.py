@@ -20,8 +20,9 @@ from modalshift.inference.quality import Verdict, judge
 from modalshift.inference.shapes import Shapes
 from modalshift.inference.views import Opinions
 from modalshift.inference.wrong_input import examine
-from modalshift.preparation.cleaning import clean
+from modalshift.preparation.cleaning import clean, likeliest
 from modalshift.preparation.intensity import Box
+from modalshift.preparation.refining import refine
 from modalshift.preparation.window import Window
 
 log = logging.getLogger(__name__)
@@ -124,7 +125,7 @@ class Model:
         window = Window(volume, plan, modality, around=around, grow=True)
         opinions = Opinions(plan.classes)
         probabilities = self.probabilities(window, last, opinions)
-        shapes = Shapes.of(probabilities.argmax(1), plan.classes, plan.spacing, window.slice_step)
+        shapes = Shapes.of(likeliest(probabilities), plan.classes, plan.spacing, window.slice_step)
         reference = self.description.reference
         verdict = judge(opinions.certainty, shapes, self.structures, reference, domain.exponents)
         return window.restore(probabilities), verdict
@@ -146,6 +147,8 @@ class Model:
             some = slice(first, first + at_once)
             slices = np.divide(image[some, None], 255, dtype=np.float32)
             result[some] = opinions.gather(network, slices, whole) if opinions else network(slices)
+        if stage.plan.refine:
+            result = refine(result, image)
         clean(result, stage.plan.pieces)
         return result
 

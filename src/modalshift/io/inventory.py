@@ -18,7 +18,7 @@ from modalshift.io.walk import walk
 if TYPE_CHECKING:
     from modalshift.io.dicom.contours import ContourFile
 
-Paths = str | Path | Iterable[str | Path]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _FORMATS = {
     ".nii": "nifti", ".nii.gz": "nifti", ".nrrd": "nrrd", ".nhdr": "nrrd", ".mha": "mha",
@@ -79,7 +79,7 @@ class Inventory:
 
 
 def as_paths(paths: Paths) -> list[Path]:
-    return [user_path(each) for each in ([paths] if isinstance(paths, str | Path) else paths)]
+    return [*map(user_path, [paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def take_inventory(paths: Paths, *, outside: Path | None = None) -> Inventory:

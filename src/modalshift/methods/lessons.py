@@ -10,18 +10,21 @@ from modalshift.methods.base import Settings, Step
 from modalshift.methods.pseudo_labels import PseudoLabels
 from modalshift.methods.resemblance import Resemblance
 from modalshift.preparation.store import Store
-from modalshift.sampling.appearance import GENTLE, randomise
+from modalshift.sampling.appearance import GENTLE, Appearance, randomise
 from modalshift.sampling.batch import Batch, Pool
 from modalshift.sampling.warp import warp
 
 log = logging.getLogger(__name__)
+
+_USUAL = Appearance()
 
 
 class Lessons(nn.Module):
     """Source slices, joined later in the run by pseudo-labelled target slices.
 
     Targets that turn out to look like the sources need neither those nor strange contrasts, and
-    both would cost accuracy. The rest of the run then varies appearance only as one scanner does.
+    both would cost accuracy. The rest of the run then varies appearance only as one scanner does,
+    unless the user chose how.
     """
 
     def __init__(self, settings: Settings, store: Store) -> None:
@@ -33,6 +36,7 @@ class Lessons(nn.Module):
         self.labelled = Pool.labelled(store)
         self.pseudo_labels = PseudoLabels(settings, store)
         self.targets_alike = False
+        self._pool: Pool | None = None
 
     def batch(self, step: Step) -> Batch:
         """One augmented batch, with any pseudo-labelled slices last."""
@@ -55,7 +59,8 @@ class Lessons(nn.Module):
         warped = warp(batch, draw, self._settings.warp, self._store.plan)
         if not self._settings.randomise:
             return warped
-        batch = randomise(warped, draw, GENTLE if self.targets_alike else self._settings.appearance)
+        how = self._settings.appearance
+        batch = randomise(warped, draw, GENTLE if self.targets_alike and how == _USUAL else how)
         if corrected is not None:
             kept = corrected.nonzero()[:, 0]
             batch.images[kept] = warped.images[kept]
@@ -64,10 +69,13 @@ class Lessons(nn.Module):
     def _guessed(self, step: Step) -> Pool | None:
         guesses = self.pseudo_labels
         if not self.targets_alike and guesses.relabel_if_due(step):
+            self._pool = None
             self.targets_alike = self._resemblance.all_alike(guesses.labels)
             if self.targets_alike and not step.rank:
-                log.info("The targets look like the sources, so training goes on without adapting.")
-        return None if self.targets_alike else guesses.pool
+                log.info("The targets look like the sources, so their own masks are not used.")
+        if self._pool is None and not self.targets_alike and guesses.labels:
+            self._pool = Pool.of_masks(self._store, guesses.labels)
+        return self._pool
 
     @cached_property
     def _resemblance(self) -> Resemblance:
@@ -77,4 +85,4 @@ class Lessons(nn.Module):
         return self.targets_alike
 
     def set_extra_state(self, state: bool) -> None:
-        self.targets_alike = state
+        self.targets_alike, self._pool = state, None

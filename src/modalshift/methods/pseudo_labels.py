@@ -12,22 +12,20 @@ from torch.optim.swa_utils import update_bn
 
 from modalshift.methods.base import Settings, Step
 from modalshift.networks.scan_norm import needs_whole_scan
-from modalshift.preparation.cleaning import clean, smooth_across_slices, veto_odd_intensities
+from modalshift.preparation.cleaning import clean
+from modalshift.preparation.refining import smooth_across_slices, veto_odd_intensities
 from modalshift.preparation.store import Store, StoredScan
 from modalshift.sampling.batch import Pool
 from modalshift.sampling.draw import Draw
 from modalshift.sampling.precision import in_float32
 
 _SLICES_FOR_STATISTICS = 48
+_NEIGHBOUR_WEIGHT = 0.15
 _MOST_PIXELS = 40_000_000  # labelled at one time, so that memory does not grow with the study
 
 
 class PseudoLabels(nn.Module):
-    """A pool of target slices that is labelled anew a few times in the later part of a run.
-
-    Attributes:
-        pool: The slices to draw from, or None before their time.
-    """
+    """Masks of target scans, made anew a few times in the later part of a run."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
         super().__init__()
@@ -40,7 +38,6 @@ class PseudoLabels(nn.Module):
         self._queue = [scan for scan in chain(*zip_longest(*by_domain)) if scan]
         self._round = self._next = 0
         self._labels: dict[int, torch.Tensor] = {}
-        self.pool: Pool | None = None
 
     @property
     def labels(self) -> dict[StoredScan, NDArray[np.uint8]]:
@@ -73,7 +70,6 @@ class PseudoLabels(nn.Module):
             self._labels[self._next] = self._label(scan, teachers[scan.domain], step.device)
             self._next = (self._next + 1) % len(self._queue)
             slices += scan.count
-        self._make_pool()
 
     def _teacher(self, domain: str, step: Step) -> nn.Module:
         """The averaged segmenter, with batch-norm statistics from the domain's own slices.
@@ -87,21 +83,18 @@ class PseudoLabels(nn.Module):
         return teacher
 
     def _label(self, scan: StoredScan, teacher: nn.Module, device: torch.device) -> torch.Tensor:
-        probabilities = smooth_across_slices(predict_stored(teacher, self._store, scan, device))
+        probabilities = predict_stored(teacher, self._store, scan, device)
+        probabilities = smooth_across_slices(probabilities, _NEIGHBOUR_WEIGHT)
         veto_odd_intensities(probabilities, self._store.images[scan.slices])
         clean(probabilities, self._store.plan.pieces)
         sharpened = torch.from_numpy(probabilities).square_()
         return (255 * sharpened[:, 1:] / sharpened.sum(1, keepdim=True)).round_().byte()
-
-    def _make_pool(self) -> None:
-        self.pool = Pool.of_masks(self._store, self.labels) if self._labels else None
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"round": self._round, "next": self._next, "labels": self._labels}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self._round, self._next, self._labels = state["round"], state["next"], state["labels"]
-        self._make_pool()
 
 
 @torch.no_grad()

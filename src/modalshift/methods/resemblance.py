@@ -1,12 +1,11 @@
 """Whether the targets look just like the sources, so that there is nothing to adapt to."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from modalshift.preparation.store import Store, StoredScan
+from modalshift.core.thinning import spread
+from modalshift.preparation.store import Masks, Store
 from modalshift.preparation.window import with_background
 from modalshift.sampling.batch import shows_structure
 
@@ -17,8 +16,6 @@ _BORDER = 7  # pixels across which the background counts as next to a structure
 _FEWEST_PIXELS = 10
 _LEAST_SPREAD = 0.01
 
-Masks = Mapping[StoredScan, NDArray[np.uint8]]
-
 
 class Resemblance:
     """Compares how each structure and its surroundings look, by the sources' own spread.
@@ -28,8 +25,7 @@ class Resemblance:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        sources = [scan for scan in store.scans if scan.is_source]
-        some = sources[:: -(-len(sources) // _MOST_SOURCES)]
+        some = spread([scan for scan in store.scans if scan.is_source], _MOST_SOURCES)
         looks = self._looks({scan: store.labels[scan.label_slices] for scan in some})
         self._usual, self._spread = np.ma.median(looks, axis=0), looks.std(axis=0) + _LEAST_SPREAD
 
@@ -56,10 +52,9 @@ def _look(images: NDArray[np.uint8], masks: NDArray[np.uint8]) -> NDArray[np.flo
     The regions are the background next to structures, each structure, and the rest.
     """
     look = np.full((masks.shape[1] + 2, 4), np.nan)
-    shown = np.flatnonzero(shows_structure(masks))
-    if not len(shown):
+    shown: list[int] = spread(np.flatnonzero(shows_structure(masks)).tolist(), _MOST_SLICES)
+    if not shown:
         return look
-    shown = shown[:: -(-len(shown) // _MOST_SLICES)]
     values, regions = images[shown] / np.float32(255), with_background(masks[shown]).argmax(axis=1)
     regions[~ndimage.maximum_filter(regions > 0, _BORDER, axes=(1, 2))] = len(look) - 1
     roughness = np.abs(values - ndimage.uniform_filter(values, 3, axes=(1, 2)))

@@ -10,8 +10,16 @@ from modalshift.preparation.intensity import span
 
 # A piece this large beside the largest is more likely an organ cut in two than a stray.
 ALWAYS_KEPT = 0.4
-_NEIGHBOUR_WEIGHT = 0.15
-_BINS = 32
+
+
+def likeliest(probabilities: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """`argmax` over the classes, which NumPy is slow at on any axis but the last."""
+    best = probabilities.max(axis=1)
+    classes, passed = np.zeros(best.shape, np.uint8), np.ones(best.shape, bool)
+    for each in probabilities.swapaxes(0, 1)[:-1]:
+        passed &= each < best
+        classes += passed
+    return classes
 
 
 def connected_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.integer], NDArray[np.int_]]:
@@ -22,7 +30,7 @@ def connected_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.integer], NDAr
     return numbers, np.bincount(numbers[mask])[1:]
 
 
-def _boxes(classes: NDArray[np.integer]) -> dict[int, tuple[slice, ...]]:
+def boxes(classes: NDArray[np.integer]) -> dict[int, tuple[slice, ...]]:
     """The bounds of each structure that is present, by its class."""
     boxes = {}
     for n in range(1, classes.max() + 1):
@@ -39,8 +47,8 @@ def clean(probabilities: NDArray[np.float32], pieces: Sequence[int | None]) -> N
 
     The other classes share out what a stray held. Nothing is ever added to an absent structure.
     """
-    classes = probabilities.argmax(axis=1)
-    for n, box in _boxes(classes).items():
+    classes = likeliest(probabilities)
+    for n, box in boxes(classes).items():
         if (kept := pieces[n - 1]) is None:
             continue
         numbers, sizes = connected_pieces(classes[box] == n)
@@ -52,36 +60,3 @@ def clean(probabilities: NDArray[np.float32], pieces: Sequence[int | None]) -> N
             rest[:, n] = 0
             rest[:, 0] += 1e-6
             voxels[stray] = rest / rest.sum(axis=1, keepdims=True)
-
-
-def smooth_across_slices(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Let each slice's neighbours tip what is doubtful on it. What is certain stays."""
-    smoothed = probabilities * np.float32(1 - 2 * _NEIGHBOUR_WEIGHT)
-    lent = probabilities * np.float32(_NEIGHBOUR_WEIGHT)
-    smoothed[1:] += lent[:-1]
-    smoothed[:-1] += lent[1:]
-    smoothed[0] += lent[0]
-    smoothed[-1] += lent[-1]
-    return smoothed
-
-
-def veto_odd_intensities(probabilities: NDArray[np.float32], image: NDArray[np.uint8]) -> None:
-    """In place, weaken a structure at intensities that are rare in it but common around it.
-
-    A network trained on random contrasts goes by shape, and may spill into a plainly different
-    tissue. Within one scan, intensity tells the two apart.
-    """
-    from scipy.ndimage import gaussian_filter1d  # prediction never comes here
-
-    classes, bins = probabilities.argmax(axis=1), image // (256 // _BINS)
-
-    def density(values: NDArray[np.uint8], weights: NDArray[np.float32] | None) -> NDArray:
-        counts = gaussian_filter1d(np.bincount(values, weights, _BINS).astype(float), 0.8)
-        return counts / max(counts.sum(), 1e-9) + 1e-5
-
-    for n, box in _boxes(classes).items():
-        inside = classes[box] == n
-        own = density(bins[box][inside], probabilities[:, n][box][inside] ** 4)
-        around = density(bins[box][classes[box] == 0], None)
-        probabilities[:, n] *= np.minimum(1, own / around).astype(np.float32)[bins]
-    probabilities /= probabilities.sum(axis=1, keepdims=True)

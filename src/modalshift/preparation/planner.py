@@ -15,6 +15,7 @@ from modalshift.preparation.anatomy import has_twins, usual_pieces
 from modalshift.preparation.cleaning import clean
 from modalshift.preparation.intensity import body_box, box_around, thumbnail
 from modalshift.preparation.orientation import AXIAL, Orientation, typical_directions
+from modalshift.preparation.refining import refine
 from modalshift.preparation.samples import Sample
 from modalshift.preparation.window import Window, labelled_box, with_background
 
@@ -24,6 +25,7 @@ COARSE_SHARE = 0.2  # of the budget, for the stage that finds the structures in 
 _SOFT_TISSUE_HU = (-175.0, 275.0)
 _STRIDE = 16
 _SURVIVES = 0.9  # Dice of the source labels with themselves, after the plan's round trip
+_SHORT = 3  # the effort below which a run counts as short
 _MOST_GROWTH = 4  # in pixels, for the sake of a structure that does not survive
 
 
@@ -51,10 +53,15 @@ def make_plans(samples: Sequence[Sample], structures: Structures, effort: float)
         }
     )
     sizer = _Sizer(samples, structures, layout, draft)
-    if organs.prod() > 0.4 * body.prod():
-        return [sizer.fitted(body, _pixels(effort), located=False)]
-    coarse = sizer.sized(body, _pixels(effort * COARSE_SHARE), located=False)
-    return [coarse, sizer.fitted(organs, _pixels(effort * (1 - COARSE_SHARE)), located=True)]
+    located = bool(organs.prod() <= 0.4 * body.prod())
+    coarse = [sizer.sized(body, _pixels(effort * COARSE_SHARE), located=False)] if located else []
+    field, share = (organs, 1 - COARSE_SHARE) if located else (body, 1)
+    last = sizer.fitted(field, _pixels(effort * share), located=located)
+    # A network that has trained only briefly is unsure everywhere, and refining swells its masks.
+    refined = last.model_copy(update={"refine": effort >= _SHORT})
+    if refined.refine and sizer.round_trip(refined, located).min() >= _SURVIVES:
+        last = refined
+    return [*coarse, last]
 
 
 def _pixels(effort: float) -> float:
@@ -64,7 +71,7 @@ def _pixels(effort: float) -> float:
 
 def _widths(effort: float) -> tuple[int, ...]:
     """The U-Net. A short run is better spent on more steps than on a level at full size."""
-    if effort < 3:
+    if effort < _SHORT:
         return (24, 48, 64, 96)
     return (16, 32, 48, 64, 96) if effort < 150 else (32, 64, 96, 128, 192)
 
@@ -181,11 +188,11 @@ class _Sizer:
     def fitted(self, field: NDArray, pixels: float, *, located: bool) -> Plan:
         """As `sized`, with more pixels where a structure would not survive the round trip."""
         plan = self.sized(field, pixels, located=located)
-        scores, growth = self._round_trip(plan, located), 1
+        scores, growth = self.round_trip(plan, located), 1
         while scores.min() < _SURVIVES and growth < _MOST_GROWTH:
             growth *= 2
             plan = self.sized(field, pixels * growth, located=located)
-            scores = self._round_trip(plan, located)
+            scores = self.round_trip(plan, located)
         for name, score in zip(self.structures.names, scores, strict=True):
             if score < _SURVIVES:
                 log.warning(
@@ -199,7 +206,7 @@ class _Sizer:
         around = labelled_box(sample.volume, sample.labels, plan) if sample.labels else None
         return Window(sample.volume, plan, sample.modality, around=around if located else None)
 
-    def _round_trip(self, plan: Plan, located: bool) -> NDArray[np.float64]:
+    def round_trip(self, plan: Plan, located: bool) -> NDArray[np.float64]:
         """Each structure's mean Dice after cropping, resampling, cleaning and restoring."""
         total, seen = np.zeros(len(self.structures)), np.zeros(len(self.structures))
         for sample in self.samples:
@@ -207,6 +214,8 @@ class _Sizer:
                 continue
             window = self._window(sample, plan, located)
             probabilities = with_background(window.labels(sample.labels)[0])
+            if plan.refine:
+                probabilities = refine(probabilities, window.image())
             clean(probabilities, plan.pieces)
             restored = window.restore(probabilities)
             for n in range(len(total)):

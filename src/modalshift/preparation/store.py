@@ -1,6 +1,6 @@
 """The prepared store: every training slice on the network's grid, in memory-mapped files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,9 @@ class StoredScan(Record):
     def label_slices(self) -> slice:
         assert self.first_label is not None
         return slice(self.first_label, self.first_label + self.count)
+
+
+Masks = Mapping[StoredScan, NDArray[np.uint8]]  # each laid out as the store's labels are
 
 
 class _Index(Record):

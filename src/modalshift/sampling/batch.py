@@ -1,7 +1,7 @@
 """Slices for one step, and the pools that they are drawn from."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from modalshift.preparation.store import Store, StoredScan
+from modalshift.preparation.store import Masks, Store, StoredScan
 from modalshift.sampling.draw import Draw
 
 _NEAR_MM = 20  # slices this close to a structure teach where it ends
@@ -78,8 +78,7 @@ class Pool:
         return cls(store, scans, labels, known, occupied)
 
     @classmethod
-    def of_masks(cls, store: Store, masks: Mapping[StoredScan, NDArray[np.uint8]]) -> "Pool":
-        """Scans with masks that are laid out as the store's labels are."""
+    def of_masks(cls, store: Store, masks: Masks) -> "Pool":
         occupied = [shows_structure(each) for each in masks.values()]
         return cls(store, list(masks), list(masks.values()), occupied=occupied)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from modalshift.core.thinning import spread
 from modalshift.inference.description import Reference
 from modalshift.inference.plausibility import reference_of
 from modalshift.inference.quality import fit_exponents
@@ -38,8 +39,7 @@ def measure_source(store: Store, names: Sequence[str]) -> Reference:
     """The range of sizes and shapes in the source's labels, over an even spread of its scans."""
     plan, sources = store.plan, [scan for scan in store.scans if scan.is_source]
     shapes, known = [], []
-    for place in np.unique(np.linspace(0, len(sources) - 1, _MOST_SCANS, dtype=int)):
-        scan = sources[place]
+    for scan in spread(sources, _MOST_SCANS):
         stack = with_background(store.labels[scan.label_slices]).argmax(axis=1)
         shapes.append(Shapes.of(stack, plan.classes, plan.spacing, scan.slice_step))
         known.append(store.known[scan.label_slices].max(axis=0))

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,12 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from modalshift.core.errors import DataError, UsageError, counted
-from modalshift.core.files import digest, output_folder, user_path, write_table
+from modalshift.core.files import digest, output_folder, write_table
 from modalshift.core.series import SeriesFilter
 from modalshift.core.structures import Structures
 from modalshift.inference.assessment import Assessment
 from modalshift.inference.model import Model, load
 from modalshift.io.find import find_scans
+from modalshift.io.inventory import Paths, as_paths
 from modalshift.io.names import printable
 from modalshift.io.outputs import Entry, Outputs
 from modalshift.io.scan import Scan, UnevenSlices, naming
@@ -56,7 +57,7 @@ class Predictions:
 
 def predict(
     run: PathLike,
-    inputs: PathLike | Iterable[PathLike],
+    inputs: Paths,
     output: PathLike,
     *,
     domain: str | None = None,
@@ -87,7 +88,7 @@ def predict(
     mask_paths(folder, kind)  # an unknown format is refused before any work
     model = load(run)
     chosen = model.domain_for(domain)
-    paths = [*map(user_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    paths = as_paths(inputs)
     scans = find_scans(paths, series=SeriesFilter.parse(series) if series else None, outside=folder)
     outputs = Outputs(folder, [file for scan in scans for file in scan.files])
     _check_folder(outputs, paths)

@@ -2,16 +2,16 @@
 
 import logging
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from modalshift.core.errors import DataError, UsageError
-from modalshift.core.files import output_folder, user_path
+from modalshift.core.files import output_folder
 from modalshift.core.series import SeriesFilter
 from modalshift.inference.model import load
 from modalshift.inference.translation import Translator
 from modalshift.io.find import find_scans
+from modalshift.io.inventory import Paths, as_paths
 from modalshift.io.scan import UnevenSlices, blaming, naming
 from modalshift.io.write import write_image
 from modalshift.preparation.window import Floats
@@ -33,7 +33,7 @@ class Translations:
 
 def translate(
     run: PathLike,
-    inputs: PathLike | Iterable[PathLike],
+    inputs: Paths,
     output: PathLike,
     *,
     source: str,
@@ -64,7 +64,7 @@ def translate(
     source, target = model.domain_name(source), model.domain_name(target)
     if source == target:
         raise UsageError(f"--from and --to are both '{source}'; choose two domains")
-    paths = [*map(user_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    paths = as_paths(inputs)
     if any(folder.resolve() == path.resolve() for path in paths):
         raise UsageError(f"{folder} holds the input scans; choose another -o")
     chosen = _styles(translator, target, styles, style_of, uneven_slices)

@@ -9,10 +9,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from modalshift.core.plan import Plan
 from modalshift.inference.description import DomainModel, Stage
 from modalshift.inference.model import Model
 from modalshift.inference.standalone.cleaning import clean
 from modalshift.inference.standalone.graph import Graph, Value, declared
+from modalshift.inference.standalone.refining import refine
 from modalshift.inference.standalone.window import Box, Turn, Window, body_box, nearness
 from modalshift.inference.views import BUSY_BELOW, VIEWS, View
 
@@ -36,8 +38,8 @@ def standalone_model(model: Model, domain: DomainModel) -> onnx.ModelProto:
         window = Window(slices, turn.spacing, stage.plan, around or body)
         seen = window.image(domain.modality).expand(1)
         if number < len(domain.stages):
-            around = window.locate(clean(network(seen), stage.plan.pieces), body)
-    probabilities = clean(_mean_of_views(network, seen), stage.plan.pieces)
+            around = window.locate(_tidied(network(seen), seen, stage.plan), body)
+    probabilities = _tidied(_mean_of_views(network, seen), seen, stage.plan)
     classes = turn.back(window.restore(probabilities))
     values = model.structures.to_values(np.arange(stage.plan.classes, dtype=np.uint8))
     mask = graph.constant(values, values.dtype)[classes.astype(np.int32)]
@@ -54,6 +56,12 @@ def standalone_model(model: Model, domain: DomainModel) -> onnx.ModelProto:
     facts = {"modality": domain.modality, "model": model.description.identity}
     helper.set_model_props(whole, {"structures": structures, **facts})
     return whole
+
+
+def _tidied(probabilities: Value, slices: Value, plan: Plan) -> Value:
+    if plan.refine:
+        probabilities = refine(probabilities, slices.take(0, 1), plan.classes)
+    return clean(probabilities, plan.pieces)
 
 
 def _network(model: Model, stage: Stage) -> Callable[[Value], Value]:

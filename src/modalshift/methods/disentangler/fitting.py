@@ -7,9 +7,9 @@ curve is fitted to carry each place's mix of intensities to the other domain's m
 Each scan gives heights and looks of its own, and styles range over their differences.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
+from modalshift.core.thinning import spread
 from modalshift.networks.palette import Palette
 from modalshift.preparation.outline import BLACK, inside_body
-from modalshift.preparation.store import Store, StoredScan
+from modalshift.preparation.store import Masks, Store
 from modalshift.sampling.batch import shows_structure
 
 _QUANTILES = np.array([0.01, 0.12, 0.24, 0.36, 0.48, 0.6, 0.72, 0.84, 0.94])
@@ -37,8 +38,6 @@ _CORE = 5  # pixels across which a structure's depth is judged
 _ODD = 6  # median deviations, beyond which a scan's fit is taken to come from a wrong mask
 
 Floats = NDArray[np.float64]
-Item = TypeVar("Item")
-Masks = Mapping[StoredScan, NDArray[np.uint8]]
 
 
 class _Tissue(NamedTuple):
@@ -85,22 +84,17 @@ def _views(store: Store, domain: str, masks: Masks) -> list[tuple[Floats, Floats
     scans = [scan for scan in store.scans if scan.domain == domain]
     showing = [scan for scan in scans if scan in masks and shows_structure(masks[scan]).any()]
     views = []
-    for scan in _spread(showing or scans, _MOST_SCANS):
+    for scan in spread(showing or scans, _MOST_SCANS):
         images = store.images[scan.slices]
         if showing:
             occupied = np.flatnonzero(shows_structure(masks[scan]))
-            chosen: list[int] = _spread(occupied.tolist(), _MOST_SLICES)
+            chosen: list[int] = spread(occupied.tolist(), _MOST_SLICES)
             shares = masks[scan][chosen] / 255
         else:
-            chosen = _spread(range(scan.count), _MOST_SLICES)
+            chosen = spread(range(scan.count), _MOST_SLICES)
             shares = np.zeros((len(chosen), store.plan.classes - 1, *store.plan.patch))
         views.append((images[chosen] / 255, shares))
     return views
-
-
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
-    count = min(len(items), most)
-    return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
 
 
 def _knots(views: Sequence[tuple[Floats, Floats]]) -> Floats:
