@@ -11,6 +11,7 @@ from modalshift.methods.lessons import Lessons
 from modalshift.methods.pseudo_labels import PseudoLabels
 from modalshift.methods.resemblance import Resemblance
 from modalshift.preparation.store import Prepared, Store
+from modalshift.sampling.appearance import GENTLE, Appearance
 from tests.scans import TWO_ORGANS, body, plan_with
 
 # By domain, the organs' brightness and the noise.
@@ -61,3 +62,16 @@ def test_alike_targets_stay_out_of_the_batches_also_on_resuming(
     assert batch.domains.unique().tolist() == domains
     resumed.load_state_dict(lessons.state_dict())
     assert torch.equal(resumed.batch(step).images, batch.images)
+
+
+def test_alike_targets_make_the_changes_gentle_unless_the_user_chose_them(tmp_path):
+    store, _ = store_and_truth(tmp_path, "same")
+
+    def images(appearance, alike):
+        lessons = Lessons(Settings(appearance=appearance), store)
+        lessons.targets_alike = alike
+        return lessons.batch(Step(0, 0, 0, torch.device("cpu"), {})).images
+
+    chosen = Appearance(noise=0.1)
+    assert torch.equal(images(Appearance(), True), images(GENTLE, False))
+    assert torch.equal(images(chosen, True), images(chosen, False))

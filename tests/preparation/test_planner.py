@@ -128,3 +128,14 @@ def test_a_structure_too_fine_for_the_budget_is_named(caplog):
 def test_labels_without_any_structure_are_refused():
     with pytest.raises(DataError, match="none of the study's structures"):
         make_plans([body([[], []]), target(TWO_ORGANS)], NAMED, 1)
+
+
+def test_masks_are_refined_only_after_longer_runs_and_where_the_labels_survive_it():
+    def refined(sample, effort):
+        return make_plans([sample], NAMED, effort)[-1].refine
+
+    steady, jumping = body(SPREAD), body(SPREAD)
+    for array in (jumping.labels.classes, jumping.volume.array):
+        array[..., ::2] = np.roll(array[..., ::2], 5, axis=1)
+    jumping.volume.array[:] = np.where(steady.volume.array > -1000, 30, -1000)
+    assert (refined(steady, 1), refined(steady, 10), refined(jumping, 10)) == (False, True, False)

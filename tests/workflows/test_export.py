@@ -116,6 +116,17 @@ def test_two_stages_several_members_and_large_label_values(trained_run, image, t
     check(image.with_array(np.indices(image.array.shape)[0]))
 
 
+def test_refined_masks(trained_run, image, tmp_path):
+    def change(description):
+        description["domains"]["t2"]["stages"][0]["plan"]["refine"] = True
+
+    check = comparing(edited(trained_run, tmp_path, change), tmp_path)
+    plain = modalshift.load(trained_run).predict(image).array
+    assert np.sum(check(image) != plain) > 0.02 * np.count_nonzero(plain)
+    check(image.with_array(np.indices(image.array.shape)[0]))
+    check(Volume(image.array[..., 4:5], image.affine))
+
+
 @pytest.fixture(scope="module")
 def cleaner():
     graph = Graph()

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 
 import numpy as np
@@ -137,7 +137,8 @@ class Model:
 
         def network(slices: NDArray[np.float32]) -> NDArray[np.float32]:
             sessions = [self.session(member.graph) for member in stage.members]
-            return np.mean([each.run(None, {"slices": slices})[0] for each in sessions], axis=0)
+            found = (each.run(None, {"slices": slices})[0] for each in sessions)
+            return reduce(np.add, found) / len(sessions)
 
         image = window.image()
         result = np.empty((len(image), stage.plan.classes, *image.shape[1:]), np.float32)

@@ -33,7 +33,7 @@ def connected_pieces(mask: NDArray[np.bool_]) -> tuple[NDArray[np.integer], NDAr
 def boxes(classes: NDArray[np.integer]) -> dict[int, tuple[slice, ...]]:
     """The bounds of each structure that is present, by its class."""
     boxes = {}
-    for n in range(1, classes.max() + 1):
+    for n in range(1, int(classes.max()) + 1):
         inside = classes == n
         footprint = inside.any(axis=0)
         if footprint.any():

@@ -24,6 +24,7 @@ def refine(probabilities: Floats, image: NDArray[np.uint8]) -> Floats:
     """What a mask is made from. It is gentler than what pseudo-labels get."""
     refined = smooth_across_slices(probabilities, NEIGHBOUR_WEIGHT)
     refined[:, 0] *= np.float32(BACKGROUND_WEIGHT)
+    refined /= refined.sum(axis=1, keepdims=True)
     veto_odd_intensities(refined, image, VETO_POWER)
     return refined
 

@@ -19,6 +19,7 @@ def refine(probabilities: Value, image: Value, classes: int) -> Value:
     before, after = (probabilities[(count.arange() + way).clip(0, count - 1)] for way in (-1, 1))
     smoothed = probabilities * (1 - 2 * NEIGHBOUR_WEIGHT) + (before + after) * NEIGHBOUR_WEIGHT
     smoothed = smoothed * np.array([BACKGROUND_WEIGHT, *[1] * (classes - 1)])[:, None, None]
+    smoothed = smoothed / smoothed.sum(1, keep=True)
 
     bins, winners = (image * 255 + 0.5).astype(np.int64) / (256 // BINS), smoothed.argmax(1)
     background = winners.equals(0).astype(np.float32)
