@@ -1,6 +1,6 @@
 """How scans are cut, scaled and cleaned for one stage of a model."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -41,10 +41,7 @@ class Plan(Record):
     pieces: tuple[PositiveInt | None, ...]
     refine: bool = False
 
-    @property
-    def stride(self) -> int:
-        """What the sides of the network's input must be a multiple of."""
-        return 16
+    stride: ClassVar[int] = 16  # what the sides of the network's input must be a multiple of
 
     @property
     def classes(self) -> int:

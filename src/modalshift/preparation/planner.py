@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 COARSE_SHARE = 0.2  # of the budget, for the stage that finds the structures in a whole scan
 _SOFT_TISSUE_HU = (-175.0, 275.0)
-_STRIDE = 16
 _SURVIVES = 0.9  # Dice of the source labels with themselves, after the plan's round trip
 _SHORT = 3  # the effort below which a run counts as short
 _MOST_GROWTH = 4  # in pixels, for the sake of a structure that does not survive
@@ -46,7 +45,7 @@ def make_plans(samples: Sequence[Sample], structures: Structures, effort: float)
             "ct_window": _ct_window(samples),
             "spacing": 1,
             "slice_step": 1,
-            "patch": (_STRIDE, _STRIDE),
+            "patch": (Plan.stride, Plan.stride),
             "mirror": False,
             "widths": _widths(effort),
             "pieces": [None] * len(structures),
@@ -167,7 +166,7 @@ class _Sizer:
         spacings = [self.layout.turn(sample)[1] for sample in self.samples]
         finest = np.median([each[1:].min() for each in spacings])
         spacing = max(np.sqrt(field.prod() / pixels), finest)
-        patch = _STRIDE * np.maximum(2, np.round(field / spacing / _STRIDE)).astype(int)
+        patch = Plan.stride * np.maximum(2, np.round(field / spacing / Plan.stride)).astype(int)
         spacing = round(float((field / patch).max()), 3)
         plan = self.draft.model_copy(
             update={

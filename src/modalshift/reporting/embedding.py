@@ -8,6 +8,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
+from modalshift.core.thinning import spread
 from modalshift.inference.model import Model
 from modalshift.preparation.store import Store
 
@@ -21,10 +22,9 @@ def embed_domains(model: Model, store: Store) -> dict[str, Floats]:
     """By domain, (slices, 2) places of slices that are spread evenly over its scans."""
     features, extractors = {}, {}
     for domain in store.domains:
-        ranges = [np.arange(s.first, s.first + s.count) for s in store.scans if s.domain == domain]
-        held = np.concatenate(ranges)
-        places = np.linspace(0, len(held) - 1, max(_POINTS // len(store.domains), 2), dtype=int)
-        slices = store.images[held[np.unique(places)], None] / np.float32(255)
+        held = [s.first + n for s in store.scans if s.domain == domain for n in range(s.count)]
+        places = spread(held, max(_POINTS // len(store.domains), 2))
+        slices = store.images[places, None] / np.float32(255)
         member = model.domain_for(domain).stages[-1].members[0]
         graph, at_once = member.graph, len(slices) if member.whole_scan else _SLICES_AT_ONCE
         if graph not in extractors:

@@ -11,6 +11,7 @@ import numpy as np
 from modalshift.core.errors import DataError
 from modalshift.core.structures import Structures
 from modalshift.core.study import Domain
+from modalshift.core.thinning import spread
 from modalshift.core.volume import Volume
 from modalshift.io.cases import Case, find_cases
 from modalshift.io.grids import GridMismatch
@@ -58,7 +59,7 @@ class Inspection:
             cases = [case for case in cases if case.labelled] or cases
         self.scans, self.labelled = len(cases), sum(case.labelled for case in cases)
         self._offer_filter(cases)
-        shown = set(np.linspace(0, len(cases) - 1, min(len(cases), _SHOWN)).round().tolist())
+        shown = set(spread(range(len(cases)), _SHOWN))
         for n, case in enumerate(cases):
             if frames := self._read(case):
                 sample = next((each for each in frames if each.labels), frames[0])
