@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.optim.swa_utils import update_bn
 
+from modalshift.methods.air import strike_out_air
 from modalshift.methods.base import Settings, Step
 from modalshift.networks.scan_norm import needs_whole_scan
 from modalshift.preparation.cleaning import clean
@@ -70,6 +71,9 @@ class PseudoLabels(nn.Module):
             self._labels[self._next] = self._label(scan, teachers[scan.domain], step.device)
             self._next = (self._next + 1) % len(self._queue)
             slices += scan.count
+        for domain in teachers:
+            own = {scan: each for scan, each in self.labels.items() if scan.domain == domain}
+            strike_out_air([*own.values()], [self._store.images[scan.slices] for scan in own])
 
     def _teacher(self, domain: str, step: Step) -> nn.Module:
         """The averaged segmenter, with batch-norm statistics from the domain's own slices.
