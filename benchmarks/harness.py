@@ -161,12 +161,13 @@ def train_and_score(study: Path, run: Path, *options: object, tuning: bool = Fal
 
 
 def record(name: str, figures: object) -> None:
-    """Save figures as `results/NAME.json`, with the machine that gave them."""
+    """Save figures as `results/NAME.json`, with the processor and the cores that gave them."""
     processor = platform.processor()
     if Path("/proc/cpuinfo").exists():
         named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         processor = named[1] if named else processor
-    content = {"processor": processor, "cores": os.cpu_count(), "figures": figures}
+    cores = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count())
+    content = {"processor": processor, "cores": cores, "figures": figures}
     write_text(HERE / "results" / f"{name}.json", json.dumps(content, indent=1) + "\n")
 
 
