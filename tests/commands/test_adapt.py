@@ -28,6 +28,7 @@ def received(trained_run, tmp_path_factory):
 @pytest.fixture
 def it_helps(monkeypatch):
     monkeypatch.setattr(AdaptingStages, "_why_not", lambda *_: "")
+    monkeypatch.delattr(AdaptingStages, "_budget")
 
 
 def mask(model, scan, **options):
@@ -65,6 +66,15 @@ def test_where_adapting_does_harm_the_received_weights_are_kept(
     assert "The received weights are kept" in caplog.text
     scan = next(scans.iterdir())
     np.testing.assert_array_equal(mask(run, scan), mask(received, scan))
+
+
+@pytest.mark.parametrize(("oddity", "steps"), [(0.0, 1), (0.5, 5)])
+def test_one_scan_is_learnt_from_only_if_its_mask_is_odd(
+    received, scans, tmp_path, monkeypatch, oddity, steps
+):
+    monkeypatch.setattr(AdaptingStages, "_evidence", lambda *_: Evidence(oddity, 0.05))
+    run = modalshift.adapt(received, next(scans.iterdir()), tmp_path, steps=5, report=False)
+    assert run.record.steps_taken == (steps,)
 
 
 def test_corrections_are_learnt_from(received, phantom_study, tmp_path):

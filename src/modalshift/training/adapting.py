@@ -23,6 +23,7 @@ from modalshift.postprocessing.refining import only_for, refine
 from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Pool
 from modalshift.training.export import export_segmenters
+from modalshift.training.fitting.budget import Budget
 from modalshift.training.fitting.loop import start_trainer
 from modalshift.training.fitting.trainer import Trainer
 from modalshift.training.rebuilding import rebuild_segmenter
@@ -53,6 +54,9 @@ class Evidence(NamedTuple):
         if self.misfit > before.misfit - _CLEARLY_CLOSER:
             return "its outlines lie no better on the scans' edges"
         return ""
+
+
+_FLAWLESS = Evidence(oddity=0, misfit=0)
 
 
 class AdaptingStages(Stages):
@@ -88,6 +92,12 @@ class AdaptingStages(Stages):
             write_bytes(self._run.model / name, self._received.read(name))
         adapter = SourceFree(settings, store, received if is_worse else refitted, clean_up)
         return start_trainer(adapter, settings, seed, self._group, {"method": "adapting"}), settings
+
+    def _budget(self, share: float, store: Store) -> Budget:
+        """Next to none, where even flawless masks would not be taken."""
+        if not len(store.labels) and _FLAWLESS.objection(self._before, len(store.scans)):
+            return Budget(1, 0)
+        return super()._budget(share, store)
 
     def _describe(
         self, trainer: Trainer, settings: Settings, number: int, stage_finished: bool

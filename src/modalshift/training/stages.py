@@ -115,7 +115,7 @@ class Stages:
             self._train_stage(number, make_store(folder / "store", self._plans[number], locator))
 
     def _train_stage(self, number: int, store: Store) -> None:
-        run, plan, request = self._run, self._plans[number], self._record.request
+        run, plan = self._run, self._plans[number]
         is_last = number == len(self._plans) - 1
         folder = run.stage(number, len(self._plans))
         log.info(
@@ -138,7 +138,7 @@ class Stages:
             )
             run.write_record(self._record)
 
-        budget = self._budget(1 if is_last else COARSE_SHARE)
+        budget = self._budget(1 if is_last else COARSE_SHARE, store)
         is_resumed = (folder / CHECKPOINT).exists()  # and so has a budget of its own
         if budget.steps is None and budget.seconds < 1 and not is_resumed:
             log.warning("preparing the data took the whole budget; give more --minutes")
@@ -149,7 +149,7 @@ class Stages:
         try_bf16 = settings.precision == "auto"
         title = trainer.recipe["method"]
         fit(trainer, budget, folder, publish, title, is_last=is_last, try_bf16=try_bf16)
-        if is_last and request.minutes and trainer.steps_taken < _STEPS_TO_LEARN:
+        if is_last and budget.steps is None and trainer.steps_taken < _STEPS_TO_LEARN:
             training = budget.spent / max(trainer.steps_taken, 1) * _STEPS_TO_LEARN
             needed = (self._record.seconds - budget.spent + 2 * training) / 60
             log.warning(
@@ -202,7 +202,7 @@ class Stages:
             training=self._training(trainer),
         )
 
-    def _budget(self, share: float) -> Budget:
+    def _budget(self, share: float, store: Store) -> Budget:
         """That share of what is left."""
         request = self._record.request
         if request.steps is not None:
