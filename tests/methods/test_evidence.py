@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from modalshift.methods.pseudo_labels.clean_up import choose_clean_up
 from modalshift.methods.pseudo_labels.labeller import PseudoLabels
 from modalshift.methods.registry import settings_for
 from modalshift.methods.strength import strength_for
@@ -95,6 +96,12 @@ def test_a_structure_is_spared_the_clean_up_that_wears_it_down(tmp_path, monkeyp
     assert chosen["smooth"] == (True, False)
     by_hand = choices_of(trainer, settings.model_copy(update={"clean_up": "none"})).clean_up
     assert by_hand["refine"] == by_hand["pieces"] == (False, False)
+
+    # Only a shift makes up for that cost.
+    monkeypatch.setattr("modalshift.methods.pseudo_labels.clean_up._GAIN_UNDER_SHIFT", 1.1)
+    store, step = trainer.method.store, trainer.step_at(1)
+    assert choose_clean_up(store, settings, step, strength=0)["smooth"] == (True, False)
+    assert choose_clean_up(store, settings, step, strength=1)["smooth"] == (True, True)
 
 
 @pytest.mark.parametrize("guard", [True, False])

@@ -31,13 +31,21 @@ _HARMLESS = 0.003
 
 
 def steps_that_suit(
-    steps: Mapping[str, CleanUp], store: Store, settings: Settings, step: Step, strength: float
+    steps: Mapping[str, CleanUp],
+    store: Store,
+    settings: Settings,
+    step: Step,
+    strength: float,
+    allowance: float = 0,
 ) -> Suited:
     """By step, for each structure, whether it leaves the Dice on some source scans no worse.
 
     A network errs less on the scans that it learnt from, so a step that mends errors may show no
     gain there, while one that wears a structure down shows its cost. For more errors, each scan
     gets a contrast as strange as training's.
+
+    Args:
+        allowance: Dice that a step may cost there, for what it is expected to gain elsewhere.
     """
     if settings.clean_up != "tested":
         return dict.fromkeys(steps, (settings.clean_up == "all",) * (store.plan.classes - 1))
@@ -56,7 +64,7 @@ def steps_that_suit(
     plain, *after = np.ma.masked_invalid(scores).mean(axis=0)
     # A structure that none of these scans holds gives no evidence, and is left alone.
     return {
-        name: tuple((dice - plain > -_HARMLESS).filled(False).tolist())
+        name: tuple((dice - plain > -_HARMLESS - allowance).filled(False).tolist())
         for name, dice in zip(steps, after, strict=True)
     }
 

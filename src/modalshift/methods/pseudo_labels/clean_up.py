@@ -12,6 +12,7 @@ from modalshift.postprocessing.refining import smooth_across_slices, veto_odd_in
 from modalshift.preparation.store import Store
 
 _NEIGHBOUR_WEIGHT = 0.15
+_GAIN_UNDER_SHIFT = 0.007  # in Dice: a target's masks have spills to mend that the source's lack
 _AIR_SCANS = 5
 _NEARLY_WHOLE = 0.995
 
@@ -26,7 +27,8 @@ def clean_up_steps(plan: Plan) -> dict[str, CleanUp]:
 
 
 def choose_clean_up(store: Store, settings: Settings, step: Step, strength: float) -> Suited:
-    suited = steps_that_suit(clean_up_steps(store.plan), store, settings, step, strength)
+    steps, allowance = clean_up_steps(store.plan), strength * _GAIN_UNDER_SHIFT
+    suited = steps_that_suit(steps, store, settings, step, strength, allowance)
     # Unless the steps are tested, each holds for all structures or for none.
     return suited | {"air": _air_suits(store) if settings.clean_up == "tested" else suited["veto"]}
 
