@@ -15,7 +15,7 @@ from modalshift.cli.options import (
     SeedOption,
     StepsOption,
 )
-from modalshift.core.errors import UsageError
+from modalshift.core.errors import UsageError, counted
 
 if TYPE_CHECKING:
     from modalshift.core.run import Run
@@ -118,7 +118,8 @@ def summarise(run: Run, report: bool) -> None:
     from modalshift.commands.report import report_if_possible
 
     record = run.record
-    print(f"Trained {sum(record.steps_taken)} steps in {record.seconds:.0f} s. Model: {run.model}")
+    steps = counted(sum(record.steps_taken), "step")
+    print(f"Trained {steps} in {record.seconds:.0f} s. Model: {run.model}")
     if report and (written := report_if_possible(run)):
         print(written)
 
