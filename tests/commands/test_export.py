@@ -117,13 +117,17 @@ def test_two_stages_several_members_and_large_label_values(trained_run, image, t
     check(image.with_array(np.indices(image.array.shape)[0] ** 1.1))
 
 
-def test_refined_masks(trained_run, image, tmp_path):
+@pytest.mark.parametrize("weight", [0.4, 3])
+def test_refined_masks(trained_run, image, tmp_path, weight):
     def change(description):
-        description["domains"]["t2"]["stages"][0]["plan"]["refine"] = True
+        (stage,) = description["domains"]["t2"]["stages"]
+        stage["plan"]["refine"], stage["choices"]["background_weight"] = True, weight
 
     check = comparing(edited(trained_run, tmp_path, change), tmp_path)
     plain = modalshift.load(trained_run).predict(image).array
-    assert np.sum(check(image) != plain) > 0.02 * np.count_nonzero(plain)
+    refined = check(image)
+    assert np.sum(refined != plain) > 0.02 * np.count_nonzero(plain)
+    assert (np.count_nonzero(refined) > np.count_nonzero(plain)) == (weight < 1)
     check(image.with_array(np.indices(image.array.shape)[0]))
     check(Volume(image.array[..., 4:5], image.affine))
 

@@ -104,6 +104,28 @@ def test_a_structure_is_spared_the_clean_up_that_wears_it_down(tmp_path, monkeyp
     assert choose_clean_up(store, settings, step, strength=1)["smooth"] == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("gains", "weight", "refined"),
+    [
+        ([0, 0.001], 0.4, (True, True)),
+        ([0, np.nan], 0.4, (True, False)),
+        ([0.02, -0.01], 0.4, (True, False)),
+        ([0.005, -0.01], 0.65, (False, True)),
+    ],
+)
+def test_the_background_counts_for_more_where_refining_swells(
+    tmp_path, monkeypatch, gains, weight, refined
+):
+    trial = {"pieces": [0, 0], "refine": gains, "evenly": [-0.01, 0.01]}
+    monkeypatch.setattr(
+        "modalshift.training.choosing.gains_from",
+        lambda steps, *_: {name: np.ma.masked_invalid(trial[name]) for name in steps},
+    )
+    trainer = trained(discs(tmp_path, (110, 220, 40)), 1)
+    choices = choices_of(trainer, trainer.method.settings)
+    assert (choices.background_weight, choices.clean_up["refine"]) == (weight, refined)
+
+
 @pytest.mark.parametrize("guard", [True, False])
 def test_the_guard_undoes_what_bad_pseudo_labels_taught(tmp_path, monkeypatch, caplog, guard):
     honest = PseudoLabels._label

@@ -12,6 +12,7 @@ from modalshift.core.plan import Plan
 from modalshift.core.records import Record, Versioned
 from modalshift.core.series import SeriesFilter
 from modalshift.core.structures import Structure
+from modalshift.postprocessing.refining import BACKGROUND_WEIGHT
 
 FILE_NAME = "model.json"
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -50,12 +51,14 @@ class Choices(Record):
         shifted: The targets differ from the sources enough for pseudo-labels to be used.
         clean_up: By step, whether pseudo-labels went through it; by "refine" and "pieces",
             whether masks do. A step that is not listed holds for all.
+        background_weight: How much the background counts in refining.
         went_back: Pseudo-labels made things worse, and what they taught was undone.
     """
 
     strength: float | None = None
     shifted: bool = True
     clean_up: dict[str, tuple[bool, ...]] = Field(default_factory=dict)
+    background_weight: PositiveFloat = BACKGROUND_WEIGHT
     went_back: bool = False
 
 

@@ -45,6 +45,14 @@ def load(run: str | os.PathLike[str]) -> Model:
     return Model.open(run)
 
 
+def tidied(found: Probabilities, image: NDArray[np.uint8], stage: Stage) -> Probabilities:
+    """Refined and cleaned, as the stage's trials chose."""
+    if any(stage.refined):
+        refined = refine(found, image, background=stage.choices.background_weight)
+        found = only_for(stage.refined, found, refined)
+    return clean(found, stage.pieces)
+
+
 class Model:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -237,10 +245,7 @@ class Model:
         whole = any(member.whole_scan for member in stage.members)
         fitting = _VALUES_AT_ONCE // (stage.plan.classes * image[0].size)
         at_once = len(image) if whole else min(max(fitting, 1), _SLICES_AT_ONCE)
-        result = Probabilities(image.shape, slabs())
-        if any(stage.refined):
-            result = only_for(stage.refined, result, refine(result, image))
-        return clean(result, stage.pieces)
+        return tidied(Probabilities(image.shape, slabs()), image, stage)
 
     def _run(self, stage: Stage, slices: Floats) -> Floats:
         """The mean of a stage's networks."""

@@ -15,7 +15,7 @@ from modalshift.methods.teacher import predict_stored
 from modalshift.methods.trials import CleanUp, Suited
 from modalshift.networks.unet import context_of
 from modalshift.postprocessing.probabilities import Floats
-from modalshift.postprocessing.refining import refine
+from modalshift.postprocessing.refining import EVEN_BACKGROUND_WEIGHT, refine
 from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Pool
 
@@ -24,7 +24,7 @@ SOURCE_FREE = {"randomise": True, "strength": None, "pseudo_labels": True, "pseu
 _STRENGTH = 0.1  # there is no other contrast to carry anything over from
 _ANCHOR = 0.5  # the received network's share of the say
 # No true label holds the outlines in place, so clean-up must neither shrink nor swell them.
-_refine_evenly = partial(refine, neighbours=0.15, background=0.65, veto=1)
+_refine_evenly = partial(refine, neighbours=0.15, background=EVEN_BACKGROUND_WEIGHT, veto=1)
 
 
 class AnchoredLabels(PseudoLabels):

@@ -24,31 +24,35 @@ from modalshift.sampling.precision import in_float32
 
 CleanUp = Callable[[Probabilities, NDArray[np.uint8]], Probabilities]  # given their image
 Suited = dict[str, tuple[bool, ...]]  # by step, for each structure
+Gains = np.ma.MaskedArray  # in each structure's Dice; masked where no scan of the trial holds it
 
 _MOST_SCANS = 6
 _PIXELS_PER_STEP = 0.3  # training samples' worth that a trial may look at, for each step so far
-_HARMLESS = 0.003
+HARMLESS = 0.003  # in Dice
 
 
-def steps_that_suit(
-    steps: Mapping[str, CleanUp],
-    store: Store,
-    settings: Settings,
-    step: Step,
-    strength: float,
-    allowance: float = 0,
-) -> Suited:
-    """By step, for each structure, whether it leaves the Dice on some source scans no worse.
+def suits(gains: Gains, allowance: float = 0) -> tuple[bool, ...]:
+    """For each structure, whether a step leaves its Dice no worse.
 
     A network errs less on the scans that it learnt from, so a step that mends errors may show no
-    gain there, while one that wears a structure down shows its cost. For more errors, each scan
-    gets a contrast as strange as training's.
+    gain there, while one that wears a structure down shows its cost.
 
     Args:
         allowance: Dice that a step may cost there, for what it is expected to gain elsewhere.
     """
+    return tuple((gains > -HARMLESS - allowance).filled(False).tolist())
+
+
+def gains_from(
+    steps: Mapping[str, CleanUp], store: Store, settings: Settings, step: Step, strength: float
+) -> dict[str, Gains]:
+    """By step, on some source scans, each in a contrast as strange as training's for more errors.
+
+    Where the settings rule out a trial, every step has no effect, or the worst.
+    """
     if settings.clean_up != "tested":
-        return dict.fromkeys(steps, (settings.clean_up == "all",) * (store.plan.classes - 1))
+        assumed = 0 if settings.clean_up == "all" else -np.inf
+        return dict.fromkeys(steps, np.ma.masked_array([assumed] * (store.plan.classes - 1)))
     with in_float32():
         segmenter = (
             step.averaged[store.sources[0]]
@@ -62,11 +66,7 @@ def steps_that_suit(
             masks = (each.likeliest() for each in variants)
             scores.append([dice_by_structure(each, truth, store.plan.classes) for each in masks])
     plain, *after = np.ma.masked_invalid(scores).mean(axis=0)
-    # A structure that none of these scans holds gives no evidence, and is left alone.
-    return {
-        name: tuple((dice - plain > -_HARMLESS - allowance).filled(False).tolist())
-        for name, dice in zip(steps, after, strict=True)
-    }
+    return {name: dice - plain for name, dice in zip(steps, after, strict=True)}
 
 
 def _scans(

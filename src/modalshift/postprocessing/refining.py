@@ -14,6 +14,7 @@ from modalshift.postprocessing.probabilities import Floats, Probabilities
 # Both steps wear a structure down, so `refine` lets the background count for less. With these
 # two figures, a slice that is certain still outweighs both of its neighbours' background.
 NEIGHBOUR_WEIGHT, BACKGROUND_WEIGHT = 0.25, 0.4
+EVEN_BACKGROUND_WEIGHT = 0.65  # with which masks hardly shrink or swell
 VETO_POWER = 0.5
 SURENESS_POWER = 4  # a structure's usual intensities are those of the pixels that it is surest of
 BINS = 32

@@ -6,7 +6,6 @@ import numpy as np
 
 from modalshift.postprocessing.probabilities import TINY
 from modalshift.postprocessing.refining import (
-    BACKGROUND_WEIGHT,
     BINS,
     BLUR,
     LEAST_DENSITY,
@@ -17,12 +16,12 @@ from modalshift.postprocessing.refining import (
 from modalshift.standalone.graph import Value
 
 
-def refine(probabilities: Value, image: Value, classes: int) -> Value:
+def refine(probabilities: Value, image: Value, classes: int, background_weight: float) -> Value:
     """`image` is (slices, rows, columns), from 0 to 1."""
     count = probabilities.shape[0]
     before, after = (probabilities[(count.arange() + way).clip(0, count - 1)] for way in (-1, 1))
     smoothed = probabilities * (1 - 2 * NEIGHBOUR_WEIGHT) + (before + after) * NEIGHBOUR_WEIGHT
-    smoothed = smoothed * np.array([BACKGROUND_WEIGHT, *[1] * (classes - 1)])[:, None, None]
+    smoothed = smoothed * np.array([background_weight, *[1] * (classes - 1)])[:, None, None]
     smoothed = smoothed / smoothed.sum(1, keep=True)
 
     bins, winners = (image * 255 + 0.5).astype(np.int64) / (256 // BINS), smoothed.argmax(1)

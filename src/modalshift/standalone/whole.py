@@ -64,7 +64,7 @@ def standalone_model(model: Model, domain: DomainModel) -> onnx.ModelProto:
 
 def _tidied(probabilities: Value, image: Value, stage: Stage) -> Value:
     if any(stage.refined):
-        refined = refine(probabilities, image, stage.plan.classes)
+        refined = refine(probabilities, image, stage.plan.classes, stage.choices.background_weight)
         probabilities = only_for(stage.refined, probabilities, refined)
     return clean(probabilities, stage.pieces)
 

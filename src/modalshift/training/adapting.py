@@ -11,15 +11,13 @@ from modalshift.core.errors import UsageError
 from modalshift.core.files import write_bytes
 from modalshift.core.thinning import spread
 from modalshift.inference.description import Description, Stage
-from modalshift.inference.model import Model
+from modalshift.inference.model import Model, tidied
 from modalshift.inference.quality.borders import border_misfit
 from modalshift.inference.quality.plausibility import mean_oddity
 from modalshift.methods.base import Settings
 from modalshift.methods.source_free import SourceFree
 from modalshift.methods.teacher import predict_stored, with_statistics
-from modalshift.postprocessing.cleaning import clean
 from modalshift.postprocessing.probabilities import Probabilities
-from modalshift.postprocessing.refining import only_for, refine
 from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Pool
 from modalshift.training.export import export_segmenters
@@ -138,7 +136,7 @@ class AdaptingStages(Stages):
         for scan in spread(store.scans, _COMPARED_SCANS):
             image = store.images[scan.slices]
             found = Probabilities.of(predict_stored(network, image, self._group.device))
-            found = clean(only_for(stage.refined, found, refine(found, image)), stage.pieces)
+            found = tidied(found, image, stage)
             masks[scan] = (255 * found.whole()[:, 1:]).astype(np.uint8)
             misfits.append(border_misfit(image, found.likeliest(), store.plan.classes))
         names, reference = model.structures.classes.names, model.description.reference

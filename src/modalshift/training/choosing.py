@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from modalshift.inference.description import Choices
 from modalshift.methods.base import Settings
 from modalshift.methods.batch_sampler import BatchSampler
 from modalshift.methods.pseudo_labels.clean_up import choose_clean_up, clean_up_steps
 from modalshift.methods.teacher import Probe
-from modalshift.methods.trials import steps_that_suit
+from modalshift.methods.trials import HARMLESS, Gains, gains_from, suits
 from modalshift.postprocessing.cleaning import dice_by_structure
-from modalshift.postprocessing.refining import refine
+from modalshift.postprocessing.refining import BACKGROUND_WEIGHT, EVEN_BACKGROUND_WEIGHT, refine
 from modalshift.sampling.batch import Pool
 from modalshift.training.fitting.trainer import Trainer
 
@@ -31,11 +32,23 @@ def choices_of(trainer: Trainer, settings: Settings) -> Choices:
     step, strength = trainer.step_at(1), choices.strength or 0
     steps = {"pieces": clean_up_steps(store.plan)["pieces"]}
     if store.plan.refine:
-        steps["refine"] = refine
+        steps |= {"refine": refine, "evenly": partial(refine, background=EVEN_BACKGROUND_WEIGHT)}
     # Whoever adapts the model without these scans needs to know, so it is tried in any case.
     of_labels = choices.clean_up or choose_clean_up(store, settings, step, strength)
-    suited = of_labels | steps_that_suit(steps, store, settings, step, strength)
-    return choices.model_copy(update={"clean_up": suited})
+    gains, weight = gains_from(steps, store, settings, step, strength), BACKGROUND_WEIGHT
+    if (evenly := gains.pop("evenly", None)) is not None and swells(gains["refine"]):
+        gains["refine"], weight = evenly, EVEN_BACKGROUND_WEIGHT
+    suited = of_labels | {name: suits(each) for name, each in gains.items()}
+    return choices.model_copy(update={"clean_up": suited, "background_weight": weight})
+
+
+def swells(gains: Gains) -> bool:
+    """Whether refining harms a structure, and does not clearly pay on the whole.
+
+    The weight that gains most on the source would not do: a network is less sure of a target, whose
+    masks then lose their ends unless the background counts for less.
+    """
+    return bool((gains < -HARMLESS).filled(False).any() and gains.mean() < HARMLESS)
 
 
 def name_missed_structures(trainer: Trainer, names: Sequence[str]) -> None:

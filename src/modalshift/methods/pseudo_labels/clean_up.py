@@ -6,7 +6,7 @@ from modalshift.core.plan import Plan
 from modalshift.core.thinning import spread
 from modalshift.methods.base import Settings, Step
 from modalshift.methods.pseudo_labels.air import strike_out_air
-from modalshift.methods.trials import CleanUp, Suited, steps_that_suit
+from modalshift.methods.trials import CleanUp, Suited, gains_from, suits
 from modalshift.postprocessing.cleaning import clean
 from modalshift.postprocessing.refining import smooth_across_slices, veto_odd_intensities
 from modalshift.preparation.store import Store
@@ -27,8 +27,8 @@ def clean_up_steps(plan: Plan) -> dict[str, CleanUp]:
 
 
 def choose_clean_up(store: Store, settings: Settings, step: Step, strength: float) -> Suited:
-    steps, allowance = clean_up_steps(store.plan), strength * _GAIN_UNDER_SHIFT
-    suited = steps_that_suit(steps, store, settings, step, strength, allowance)
+    gains = gains_from(clean_up_steps(store.plan), store, settings, step, strength)
+    suited = {name: suits(each, strength * _GAIN_UNDER_SHIFT) for name, each in gains.items()}
     # Unless the steps are tested, each holds for all structures or for none.
     return suited | {"air": _air_suits(store) if settings.clean_up == "tested" else suited["veto"]}
 
