@@ -15,7 +15,6 @@ from modalshift.core.run import Plans, Run
 from modalshift.core.study import load_study
 from modalshift.preparation.store import Store
 from modalshift.study.overlap import overlaps
-from modalshift.training import calibration
 from modalshift.training.fitting.trainer import Trainer
 
 
@@ -89,7 +88,6 @@ def test_both_stages_go_on(study, trained_run, tmp_path):
 def test_resuming_gives_the_same_model_even_if_the_parent_is_gone(
     trained_run, study, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(calibration, "_STEPS_PER_TRIAL", 1)
     parent = shutil.copytree(trained_run / "model", tmp_path / "parent")
     whole = modalshift.train(study, tmp_path / "whole", start_from=parent, steps=5)
     take_step = Trainer.take_step
@@ -105,9 +103,7 @@ def test_resuming_gives_the_same_model_even_if_the_parent_is_gone(
         modalshift.train(study, tmp_path / "cut", start_from=parent, steps=5)
     shutil.rmtree(parent)
     resumed = modalshift.train(study, tmp_path / "cut", resume=True)
-    description = modalshift.load(resumed).description
-    assert description == modalshift.load(whole).description
-    assert description.domains["t2"].exponents
+    assert modalshift.load(resumed).description == modalshift.load(whole).description
 
 
 def test_the_models_own_masks_are_named_and_left_out(trained_run, study, tmp_path, cli):

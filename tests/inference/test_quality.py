@@ -14,7 +14,7 @@ from modalshift import DataError, Volume
 from modalshift.inference.description import Description, DomainModel, Stage
 from modalshift.inference.quality.borders import border_misfit
 from modalshift.inference.quality.plausibility import is_cut_short, oddity, reference_of
-from modalshift.inference.quality.score import FAILED_BELOW, fit_exponents, score_quality
+from modalshift.inference.quality.score import FAILED_BELOW, score_quality
 from modalshift.inference.quality.shapes import Shapes
 from modalshift.inference.views import VIEWS, ViewEnsemble
 from modalshift.io.formats.write import write_image
@@ -120,7 +120,7 @@ def scored(classes, certainty=1.0):
     image = (200 * scan_of(anatomy(), 0.02).array.T + 20).astype(np.uint8)
     known = reference(anatomy(13, 8), anatomy(15, 13))
     misfit = border_misfit(image, classes.T, 3)
-    return score_quality(np.full(2, certainty), misfit, shapes_of(classes), ORGANS, known, None)
+    return score_quality(np.full(2, certainty), misfit, shapes_of(classes), ORGANS, known)
 
 
 def test_a_spill_is_named_and_scores_less_than_the_truth_however_sure_the_network_is():
@@ -132,13 +132,13 @@ def test_a_spill_is_named_and_scores_less_than_the_truth_however_sure_the_networ
 
 
 def test_an_outline_that_fits_as_badly_in_the_sources_labels_is_not_doubted():
-    def doubts(misfit, worst):
-        known = reference(anatomy()).model_copy(update={"misfits": {"liver": (0, 0, worst)}})
+    def doubts(misfit, usual):
+        known = reference(anatomy()).model_copy(update={"misfits": {"liver": (0, usual, 1)}})
         shapes = shapes_of(anatomy())
-        return score_quality(np.ones(2), np.array([misfit, 0]), shapes, ORGANS, known, None).doubts
+        return score_quality(np.ones(2), np.array([misfit, 0]), shapes, ORGANS, known).doubts
 
-    assert doubts(0.1, worst=0.01) and not doubts(0.1, worst=0.1)
-    assert doubts(0.2, worst=0.2), "a low quality is doubted in any case"
+    assert doubts(0.1, usual=0.01) and not doubts(0.1, usual=0.1)
+    assert doubts(0.2, usual=0.2), "a low quality is doubted in any case"
 
 
 def test_a_perfect_edge_does_not_save_an_unsure_mask():
@@ -300,9 +300,22 @@ def test_what_nobody_drew_does_not_count_as_absent():
     assert reference_of(ORGANS.names, shapes, known).presence["spleen"] == 1
 
 
-@given(st.floats(1, 5))
-def test_calibration_lands_between_the_true_exponent_and_two(exponent):
-    certainties = np.linspace(0.6, 0.98, 40)[:, None]
-    usable = np.arange(40)[:, None] % 2 == 0
-    (fitted,) = fit_exponents(certainties, certainties**exponent * usable, usable)
-    assert fitted == pytest.approx(np.sqrt(2 * exponent), rel=0.03)
+@given(st.integers(1, 6), st.integers(0, 2**32 - 1))
+def test_flicker_counts_what_both_neighbours_contradict(slices, seed):
+    stack = np.random.default_rng(seed).integers(3, size=(slices, 5, 4), dtype=np.uint8)
+    shapes = Shapes.of(stack, 3, 1, 1)
+    for n in (1, 2):
+        bends = np.abs(np.diff((stack == n).astype(int), 2, axis=0)) == 2
+        length = shapes.thinness[n - 1] * np.sum(stack == n)
+        assert shapes.flicker[n - 1] * length == pytest.approx(bends.sum())
+
+
+def test_a_mask_that_jumps_from_slice_to_slice_scores_less():
+    steady, known = anatomy(), reference(anatomy())
+    jumpy = steady.copy()
+    jumpy[..., ::2] = np.roll(steady[..., ::2], 3, axis=0)
+    scores = [
+        score_quality(np.ones(2), np.zeros(2), shapes_of(each), ORGANS, known).quality
+        for each in (steady, jumpy)
+    ]
+    assert scores[1] < scores[0] - 0.05

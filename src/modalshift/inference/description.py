@@ -88,7 +88,7 @@ class DomainModel(Record):
     """How the scans of one domain are segmented.
 
     Attributes:
-        exponents: Calibrate the quality score, one for each structure, once training is over.
+        exponents: Not used. Stored models that have them count them in their identity.
         series: Which series of an export the study took for this domain.
     """
 

@@ -220,7 +220,6 @@ class Model:
             Shapes.of(stack, plan.classes, plan.spacing, window.slice_step, window.ends),
             self.structures.classes,
             self.description.reference,
-            domain.exponents,
         )
         return window.restore(probabilities), score
 

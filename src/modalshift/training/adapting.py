@@ -101,8 +101,7 @@ class AdaptingStages(Stages):
         self, trainer: Trainer, settings: Settings, number: int, stage_finished: bool
     ) -> Description:
         received, store = self._received.description, trainer.method.store
-        origin = received.domains[self._origin]
-        stage, exponents = origin.stages[number], dict.fromkeys(store.domains, origin.exponents)
+        stage = self._stage(number)
         if stage_finished and (why := self._why_not(trainer, number)):
             log.warning("adapting did not help: %s. The received weights are kept", why)
             members = dict.fromkeys(store.domains, stage.members[0])
@@ -110,7 +109,7 @@ class AdaptingStages(Stages):
         else:
             members = export_segmenters(trainer.averages.by_domain, stage.plan, self._run.model)
             choices = stage.choices.model_copy(update={"went_back": False})
-        added = self._domains(number, members, choices, exponents)
+        added = self._domains(number, members, choices)
         return Description(
             made_by=f"modalshift {__version__}",
             method=received.method,

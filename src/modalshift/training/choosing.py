@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from modalshift.inference.description import Choices
 from modalshift.methods.base import Settings
 from modalshift.methods.batch_sampler import BatchSampler
@@ -12,12 +14,21 @@ from modalshift.methods.teacher import Probe
 from modalshift.methods.trials import HARMLESS, Gains, gains_from, suits
 from modalshift.postprocessing.cleaning import dice_by_structure
 from modalshift.postprocessing.refining import BACKGROUND_WEIGHT, EVEN_BACKGROUND_WEIGHT, refine
+from modalshift.preparation.store import Store
 from modalshift.sampling.batch import Pool
 from modalshift.training.fitting.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 _FOUND = 0.2  # Dice
+_SECONDS_PER_VALUE = 1.5e-7  # of one scan's probabilities
+
+
+def seconds_to_keep(budget_seconds: float, store: Store) -> float:
+    """How much of a budget to keep back for trying clean-up on whole scans."""
+    slices = float(np.mean([scan.count for scan in store.scans]))
+    one_scan = _SECONDS_PER_VALUE * slices * store.images[0].size * store.plan.classes
+    return min(0.02 * budget_seconds, 20) + min(one_scan, budget_seconds / 5)
 
 
 def choices_of(trainer: Trainer, settings: Settings) -> Choices:

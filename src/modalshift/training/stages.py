@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +29,7 @@ from modalshift.methods.base import Settings
 from modalshift.methods.registry import DEFAULT_METHOD, METHODS, settings_for
 from modalshift.preparation.planner import COARSE_SHARE
 from modalshift.preparation.store import Store, StoredScan
-from modalshift.training.calibration import calibrate, seconds_to_keep
-from modalshift.training.choosing import choices_of, name_missed_structures
+from modalshift.training.choosing import choices_of, name_missed_structures, seconds_to_keep
 from modalshift.training.distributed.group import ProcessGroup
 from modalshift.training.export import check_segmenters, export_segmenters, export_translator
 from modalshift.training.fitting.budget import Budget
@@ -105,8 +104,6 @@ class Stages:
         self._group = group
         self._parent = Model(run.start) if record.request.start_from else None
         self._zero = started - record.seconds
-        # A finished run that only writes its model again spent its budget long ago.
-        self._rewriting = record.finished
 
     def train(self, make_store: StoreMaker) -> None:
         for number in range(len(self._record.steps_taken), len(self._plans)):
@@ -190,13 +187,12 @@ class Stages:
         choices = choices_of(trainer, settings) if stage_finished else Choices()
         if finished:
             name_missed_structures(trainer, self._study.structures.classes.names)
-        exponents = self._calibrate(trainer) if finished else {}
         return Description(
             made_by=f"modalshift {__version__}",
             method=self._record.request.method,
             finished=finished,
             structures=self._study.structures.members,
-            domains=self._domains(number, members, choices, exponents),
+            domains=self._domains(number, members, choices),
             reference=self._reference,
             translator=finish(trainer, self._run) if finished else None,
             training=self._training(trainer),
@@ -213,12 +209,6 @@ class Stages:
         minutes = self._record.request.minutes
         return self._zero + 60 * minutes - _SAVING_SECONDS if minutes else math.inf
 
-    def _calibrate(self, trainer: Trainer) -> dict[str, tuple[float, ...]]:
-        until = math.inf if self._rewriting else self._deadline()
-        segmenters, store = trainer.averages.by_domain, trainer.method.store
-        seed = self._record.request.seed
-        return calibrate(segmenters, store, steps=trainer.steps_taken, seed=seed, until=until)
-
     def _training(self, trainer: Trainer) -> Training:
         store = trainer.method.store
 
@@ -233,18 +223,13 @@ class Stages:
         )
 
     def _domains(
-        self,
-        number: int,
-        members: dict[str, Member],
-        choices: Choices,
-        exponents: Mapping[str, tuple[float, ...] | None],
+        self, number: int, members: dict[str, Member], choices: Choices
     ) -> dict[str, DomainModel]:
         earlier = Description.read(self._run.model).domains if number else {}
         return {
             name: DomainModel(
                 modality=domain.modality,
                 is_source=name in self._study.sources,
-                exponents=exponents.get(name),
                 series=domain.series,
                 stages=(
                     *(earlier[name].stages[:number] if earlier else ()),

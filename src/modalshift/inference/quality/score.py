@@ -1,6 +1,5 @@
 """From certainty, borders and plausibility to an estimate of Dice, and to doubts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,13 +11,13 @@ from modalshift.inference.quality.plausibility import is_cut_short, oddity
 from modalshift.inference.quality.shapes import Shapes
 
 FAILED_BELOW = 0.5  # a mask, a structure or a whole run with a lower quality has likely failed
-_USUAL_EXPONENT = 1.7  # for a model that has no calibration
-_CAUTIOUS_EXPONENT = 2.0
-_SURENESS_POWER = 0.25  # low, since learning from its own masks makes any network sure
-_OUTLINE_COST, _MISFIT_COST = 0.25, 4.0
+_FIT_POWER = 2  # of certainty
+_CERTAINTY_POWER = 0.6  # low, since learning from its own masks makes any network certain
+_OUTLINE_COST, _MISFIT_COST, _FLICKER_COST = 0.05, 4.0, 0.25
+_BEST = 0.98  # two people's outlines differ too
 _MOST_OVER_FIT = 1.25  # the wrong organ can have a perfect edge
 _USUAL_MISFIT = 0.05  # for a model that has no record of the source's
-_DOUBTED_BELOW = 0.88  # of the quality of a sure mask that fits edges as the source's worst label
+_DOUBTED_BELOW = 0.84  # of the quality of a sure mask that fits edges as the source's labels do
 _GOOD = 0.75
 _ODD = 0.35
 _EXPECTED_FROM = 0.9  # a structure that this share of the source scans hold ought to be found
@@ -54,7 +53,6 @@ def score_quality(
     shapes: Shapes,
     structures: Structures,
     reference: Reference,
-    exponents: Sequence[float] | None,
 ) -> QualityScore:
     """Each structure's quality is what its outline allows, and less if it is unsure or odd.
 
@@ -68,10 +66,10 @@ def score_quality(
         *(oddity(shapes, n, name, reference) for n, name in enumerate(structures.names)),
         strict=True,
     )
-    sureness = certainty ** np.array(exponents or _USUAL_EXPONENT)
-    fits = found * sureness / np.exp(amounts)
+    fits = found * certainty**_FIT_POWER / np.exp(amounts)
     allowed = _allowed_by_outline(shapes.thinness, misfit)
-    scores = np.minimum(allowed * sureness**_SURENESS_POWER, _MOST_OVER_FIT * fits)
+    sureness = certainty**_CERTAINTY_POWER / np.exp(_FLICKER_COST * shapes.flicker)
+    scores = np.minimum(allowed * sureness, _MOST_OVER_FIT * fits)
     presence = np.array([reference.presence.get(name, 1) for name in structures.names])
     outside = shapes.depth_mm < reference.extent_mm and fits[found].min() >= _GOOD
     weights = np.where(found, 1, 0 if outside else presence)
@@ -94,7 +92,7 @@ def score_quality(
     doubt("cut short by the scan's end, so larger than measured: {}", cut)
     for n in np.flatnonzero(odd):
         doubt("{} " + ways[n], [structures.names[n]])
-    usual = [reference.misfits[n][2] if n in reference.misfits else _USUAL_MISFIT for n in names]
+    usual = [reference.misfits[n][1] if n in reference.misfits else _USUAL_MISFIT for n in names]
     best = _allowed_by_outline(shapes.thinness, np.array(usual))
     poor = found & ~odd & (scores < np.maximum(_DOUBTED_BELOW * best, _GOOD))
     # Whichever costs more is named: the misfit, or certainty and oddity.
@@ -109,16 +107,4 @@ def _allowed_by_outline(
 ) -> NDArray[np.float64]:
     """Dice is lost along the outline: a little on all of it, and much where it fits badly."""
     per_length = misfit / np.maximum(thinness, 1e-3)
-    return np.exp(-thinness * (_OUTLINE_COST + _MISFIT_COST * per_length**2)).clip(1e-9)
-
-
-def fit_exponents(
-    certainties: NDArray[np.float64], dice: NDArray[np.float64], usable: NDArray[np.bool_]
-) -> tuple[float, ...]:
-    """The exponents that best turn certainty into Dice. Each input is (trials, structures).
-
-    Trials are few, and easier than the targets, so each fit is drawn halfway to a cautious one.
-    """
-    candidates = np.geomspace(0.5, 8, 65)
-    errors = (np.abs(certainties ** candidates[:, None, None] - dice) * usable).sum(axis=1)
-    return tuple(np.sqrt(candidates[errors.argmin(axis=0)] * _CAUTIOUS_EXPONENT).round(2).tolist())
+    return _BEST * np.exp(-thinness * (_OUTLINE_COST + _MISFIT_COST * per_length**2)).clip(1e-9)

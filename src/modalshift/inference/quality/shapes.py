@@ -22,6 +22,7 @@ class Shapes:
         section_cm2: The largest area on any slice.
         outline: The outlines' length, as a multiple of that of discs with the same areas.
         thinness: The outlines' length per pixel of area.
+        flicker: Pixels on which a slice differs from both of its neighbours, per length of outline.
         contacts: (structures, classes): the share of the outline that borders on each class.
         cut: Whether it reaches the first or the last slice, or the edge of the window.
         bluntness: (structures, 3 axes, 2 ends): its outermost layer's area, over the largest.
@@ -34,6 +35,7 @@ class Shapes:
     section_cm2: NDArray[np.float64]
     outline: NDArray[np.float64]
     thinness: NDArray[np.float64]
+    flicker: NDArray[np.float64]
     contacts: NDArray[np.float64]
     cut: NDArray[np.bool_]
     bluntness: NDArray[np.float64]
@@ -62,8 +64,8 @@ class Shapes:
         ]
         outermost, bluntness = np.zeros((2, classes - 1, 3, 2))
         for axis, profile in enumerate(profiles):
-            first, after = (profile > 0).argmax(axis=1), (profile > 0)[:, ::-1].argmax(axis=1)
-            outermost[:, axis] = layers = np.stack([first, len(profile[0]) - 1 - after], axis=1)
+            first, spare = (profile > 0).argmax(axis=1), (profile > 0)[:, ::-1].argmax(axis=1)
+            outermost[:, axis] = layers = np.stack([first, len(profile[0]) - 1 - spare], axis=1)
             largest = np.maximum(profile.max(axis=1, keepdims=True), 1)
             bluntness[:, axis] = np.take_along_axis(profile, layers, axis=1) / largest
         areas = profiles[0].T
@@ -71,12 +73,17 @@ class Shapes:
         length = borders.sum(axis=1)
         # Counted along pixels' edges, a disc's outline is four times its diameter.
         of_discs = 8 * np.sqrt(areas / np.pi).sum(axis=0)
+        before, middle, after = stack[:-2], stack[1:-1], stack[2:]
+        differs = (middle != before) & (middle != after)
+        # A class flickers where it shows for one slice, and where it is gone for one.
+        flickers = np.concatenate([middle[differs], before[differs & (before == after)]])
         rim = (stack[[0, -1]], stack[:, [0, -1]], stack[..., [0, -1]])
         return cls(
             volume_ml=areas.sum(axis=0) * spacing**2 * slice_step / 1000,
             section_cm2=areas.max(axis=0) * spacing**2 / 100,
             outline=length / np.maximum(of_discs, 1),
             thinness=length / np.maximum(areas.sum(axis=0), 1),
+            flicker=np.bincount(flickers, minlength=classes)[1:] / np.maximum(length, 1),
             contacts=borders / np.maximum(length, 1)[:, None],
             cut=np.isin(np.arange(1, classes), np.concatenate(rim, axis=None)),
             bluntness=bluntness,
