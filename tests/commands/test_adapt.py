@@ -52,8 +52,9 @@ def test_a_model_gains_a_domain_and_keeps_its_own(cli, received, scans, tmp_path
 
 
 def test_where_adapting_does_harm_the_received_weights_are_kept(
-    received, phantom_study, scans, tmp_path, caplog
+    received, phantom_study, scans, tmp_path, caplog, monkeypatch
 ):
+    monkeypatch.delattr(AdaptingStages, "_budget")
     study = tmp_path / "study.toml"
     structures = phantom_study.read_text().partition("[domains")[0]
     study.write_text(f"{structures}[domains.ours]\nmodality = 'MR'\nimages = '{scans}'")
@@ -74,6 +75,20 @@ def test_one_scan_is_learnt_from_only_if_its_mask_is_odd(
 ):
     monkeypatch.setattr(AdaptingStages, "_evidence", lambda *_: Evidence(oddity, 0.05))
     run = modalshift.adapt(received, next(scans.iterdir()), tmp_path, steps=5, report=False)
+    assert run.record.steps_taken == (steps,)
+
+
+@pytest.mark.parametrize(("usual", "steps"), [(0.0, 5), (0.1, 1)])
+def test_outlines_that_fit_edges_as_the_sources_labels_do_are_left_alone(
+    received, scans, tmp_path, monkeypatch, usual, steps
+):
+    monkeypatch.setattr("modalshift.training.adapting.mean_oddity", lambda *_: 0.0)
+    monkeypatch.setattr("modalshift.training.adapting.border_misfit", lambda *a: [0.1] * (a[2] - 1))
+    model, known = shutil.copytree(received, tmp_path / "model"), Description.read(received)
+    misfits = dict.fromkeys(known.reference.misfits, (0, usual, 1))
+    reference = known.reference.model_copy(update={"misfits": misfits})
+    known.model_copy(update={"reference": reference}).write(model)
+    run = modalshift.adapt(model, scans, tmp_path / "run", steps=5, report=False)
     assert run.record.steps_taken == (steps,)
 
 
@@ -133,13 +148,14 @@ def test_wrong_usage_writes_nothing(cli, received, scans, tmp_path, options, cau
 @pytest.mark.parametrize(
     ("after", "scans", "cause"),
     [
-        (Evidence(0.2, 0.04), 3, None),
-        (Evidence(0.1, 0.09), 1, None),
-        (Evidence(0.2, 0.04), 2, "fewer than 3 scans"),
-        (Evidence(0.2, 0.049), 9, "edges"),
-        (Evidence(0.3, 0.0), 9, "sizes and shapes"),
+        (Evidence(0.08, 0.04), 3, None),
+        (Evidence(0.02, 0.09), 1, None),
+        (Evidence(0.08, 0.04), 2, "fewer than 3 scans"),
+        (Evidence(0.08, 0.049), 9, "edges"),
+        (Evidence(0.12, 0.0), 9, "still unlike"),
+        (Evidence(0.2, 0.0), 9, "strayed"),
     ],
 )
 def test_adapted_weights_must_be_clearly_better(after, scans, cause):
-    objection = after.objection(Evidence(oddity=0.2, misfit=0.05), scans)
+    objection = after.objection(Evidence(oddity=0.08, misfit=0.05), scans)
     assert cause in objection if cause else not objection

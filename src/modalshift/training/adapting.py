@@ -1,6 +1,7 @@
 """The stages of a run whose study has no source: a received model gains domains, and loses none."""
 
 import logging
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,17 @@ log = logging.getLogger(__name__)
 _COMPARED_SCANS = 6
 _FEWEST_SCANS = 3
 _CLEARLY_ODDER = 0.05
+_PLAUSIBLE = 0.1  # the most oddity at which edges count: the wrong organ has as good an edge
 _CLEARLY_CLOSER = 0.004  # as a share of a structure; learning from itself alone moves it less
 
 
 class Evidence(NamedTuple):
-    """About a network's masks. Its confidence is none: self-training raises that in any case."""
+    """About a network's masks. Its confidence is none: self-training raises that in any case.
+
+    Attributes:
+        misfit: Beyond the median of the source's labels. True outlines stray that far too, so a
+            mask that comes closer to the edges need not be truer.
+    """
 
     oddity: float
     misfit: float
@@ -47,6 +54,8 @@ class Evidence(NamedTuple):
             return "its masks strayed from the sizes and shapes that the model knows"
         if self.oddity < before.oddity - _CLEARLY_ODDER:
             return ""
+        if self.oddity > _PLAUSIBLE:
+            return "its masks are still unlike the sizes and shapes that the model knows"
         if scans < _FEWEST_SCANS:
             return f"with fewer than {_FEWEST_SCANS} scans it would forget how others look"
         if self.misfit > before.misfit - _CLEARLY_CLOSER:
@@ -85,7 +94,10 @@ class AdaptingStages(Stages):
         stage = self._stage(number)
         # A model of format 1 tried neither, but refines only structures that are solid.
         clean_up = {"air": stage.refined, "pieces": (True,) * len(stage.refined)}
-        clean_up |= stage.choices.clean_up | {"refine": stage.refined}
+        clean_up |= stage.choices.clean_up
+        # Here it mends pseudo-labels, for which the trial of the veto allows for a shift.
+        vetoed = clean_up.get("veto", stage.refined)
+        clean_up["refine"] = tuple(map(or_, stage.refined, vetoed, strict=True))
         for name in self._received.description.files:
             write_bytes(self._run.model / name, self._received.read(name))
         adapter = SourceFree(settings, store, received if is_worse else refitted, clean_up)
@@ -139,4 +151,6 @@ class AdaptingStages(Stages):
             masks[scan] = (255 * found.whole()[:, 1:]).astype(np.uint8)
             misfits.append(border_misfit(image, found.likeliest(), store.plan.classes))
         names, reference = model.structures.classes.names, model.description.reference
-        return Evidence(mean_oddity(masks, store.plan, names, reference), float(np.mean(misfits)))
+        usual = [reference.misfits[name][1] if name in reference.misfits else 0 for name in names]
+        beyond = np.subtract(misfits, usual).clip(0).mean()
+        return Evidence(mean_oddity(masks, store.plan, names, reference), float(beyond))
