@@ -78,6 +78,16 @@ def test_one_scan_is_learnt_from_only_if_its_mask_is_odd(
     assert run.record.steps_taken == (steps,)
 
 
+@pytest.mark.parametrize(("oddity", "is_kept"), [(0.05, False), (0.2, True)])
+def test_masks_that_stay_implausible_are_not_taken(
+    received, scans, tmp_path, monkeypatch, oddity, is_kept
+):
+    found = iter([Evidence(0.5, 0.05), Evidence(0.5, 0.05), Evidence(oddity, 0)])
+    monkeypatch.setattr(AdaptingStages, "_evidence", lambda *_: next(found))
+    run = modalshift.adapt(received, scans, tmp_path, steps=2, report=False)
+    assert modalshift.load(run).domain_for(None).stages[-1].choices.went_back == is_kept
+
+
 @pytest.mark.parametrize(("usual", "steps"), [(0.0, 5), (0.1, 1)])
 def test_outlines_that_fit_edges_as_the_sources_labels_do_are_left_alone(
     received, scans, tmp_path, monkeypatch, usual, steps

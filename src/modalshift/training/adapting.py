@@ -34,6 +34,7 @@ _COMPARED_SCANS = 6
 _FEWEST_SCANS = 3
 _CLEARLY_ODDER = 0.05
 _PLAUSIBLE = 0.1  # the most oddity at which edges count: the wrong organ has as good an edge
+_IMPLAUSIBLE = "its masks are still unlike the sizes and shapes that the model knows"
 _CLEARLY_CLOSER = 0.004  # as a share of a structure; learning from itself alone moves it less
 
 
@@ -55,7 +56,7 @@ class Evidence(NamedTuple):
         if self.oddity < before.oddity - _CLEARLY_ODDER:
             return ""
         if self.oddity > _PLAUSIBLE:
-            return "its masks are still unlike the sizes and shapes that the model knows"
+            return _IMPLAUSIBLE
         if scans < _FEWEST_SCANS:
             return f"with fewer than {_FEWEST_SCANS} scans it would forget how others look"
         if self.misfit > before.misfit - _CLEARLY_CLOSER:
@@ -140,6 +141,8 @@ class AdaptingStages(Stages):
         if len(store.labels):
             return ""
         after = self._evidence(trainer.averages[0], store, number)
+        if after.oddity > _PLAUSIBLE:  # however much less so: it has only grown sure of wrong masks
+            return _IMPLAUSIBLE
         return after.objection(self._before, len(store.scans))
 
     def _evidence(self, network: nn.Module, store: Store, number: int) -> Evidence:
