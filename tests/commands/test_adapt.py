@@ -51,6 +51,22 @@ def test_a_model_gains_a_domain_and_keeps_its_own(cli, received, scans, tmp_path
     assert modalshift.load(tmp_path).network() is not None
 
 
+def test_the_received_network_goes_on_judging_the_masks(received, scans, tmp_path, it_helps):
+    first = modalshift.adapt(received, scans, tmp_path / "first", steps=8, report=False)
+    again = modalshift.adapt(first, scans, tmp_path / "again", steps=2, report=False)
+    model, scan = modalshift.load(again), next(scans.iterdir())
+    local = model.description.domains["local"]
+    (stage,) = local.stages
+    assert (stage.witness,) == Description.read(received).domains["t2"].stages[0].members
+
+    judged = model.assess(scan)
+    alone = local.model_copy(update={"stages": (stage.model_copy(update={"witness": None}),)})
+    model.description.domains["local"] = alone
+    unjudged = model.assess(scan)
+    assert judged.quality < unjudged.quality
+    np.testing.assert_array_equal(judged.mask.array, unjudged.mask.array)
+
+
 def test_where_adapting_does_harm_the_received_weights_are_kept(
     received, phantom_study, scans, tmp_path, caplog, monkeypatch
 ):

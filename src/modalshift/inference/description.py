@@ -63,11 +63,16 @@ class Choices(Record):
 
 
 class Stage(Record):
-    """Members whose probabilities are averaged. A later stage looks where the one before points."""
+    """Members whose probabilities are averaged. A later stage looks where the one before points.
+
+    Attributes:
+        witness: The network before it learnt from nothing but its own masks. It judges them.
+    """
 
     plan: Plan
     members: tuple[Member, ...] = Field(min_length=1)
     choices: Choices = Choices()
+    witness: Member | None = None
 
     @property
     def refined(self) -> tuple[bool, ...]:
@@ -205,7 +210,8 @@ class Description(Versioned):
     @property
     def files(self) -> set[str]:
         stages = [stage for domain in self.domains.values() for stage in domain.stages]
-        names = {name for s in stages for m in s.members for name in (m.graph, m.weights)}
+        members = [each for s in stages for each in (*s.members, s.witness) if each]
+        names = {name for each in members for name in (each.graph, each.weights)}
         if self.translator:
             names |= set(filter(None, (self.translator.graph, self.translator.style_graph)))
         return names

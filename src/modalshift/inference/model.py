@@ -26,7 +26,7 @@ from modalshift.inference.quality.shapes import Shapes
 from modalshift.inference.quality.wrong_input import examine
 from modalshift.inference.runtime import open_session
 from modalshift.inference.views import ViewEnsemble
-from modalshift.postprocessing.cleaning import clean
+from modalshift.postprocessing.cleaning import clean, dice_by_structure
 from modalshift.postprocessing.probabilities import Probabilities
 from modalshift.postprocessing.refining import only_for, refine
 from modalshift.preparation.intensity import Box, mended
@@ -220,8 +220,18 @@ class Model:
             Shapes.of(stack, plan.classes, plan.spacing, window.slice_step, window.ends),
             self.structures.classes,
             self.description.reference,
+            self._witnessed(image, stack, last),
         )
         return window.restore(probabilities), score
+
+    def _witnessed(
+        self, image: NDArray[np.uint8], stack: NDArray[np.uint8], stage: Stage
+    ) -> NDArray[np.float64] | float:
+        """Per structure, the Dice between `stack` and what the stage's witness finds."""
+        if not stage.witness:
+            return 1
+        found = self.probabilities(image, stage.model_copy(update={"members": (stage.witness,)}))
+        return np.nan_to_num(dice_by_structure(stack, found.likeliest(), stage.plan.classes))
 
     def probabilities(
         self, image: NDArray[np.uint8], stage: Stage, ensemble: ViewEnsemble | None = None

@@ -119,10 +119,12 @@ class AdaptingStages(Stages):
             log.warning("adapting did not help: %s. The received weights are kept", why)
             members = dict.fromkeys(store.domains, stage.members[0])
             choices = stage.choices.model_copy(update={"went_back": True})
+            witness = stage.witness
         else:
             members = export_segmenters(trainer.averages.by_domain, stage.plan, self._run.model)
             choices = stage.choices.model_copy(update={"went_back": False})
-        added = self._domains(number, members, choices)
+            witness = None if len(store.labels) else stage.witness or stage.members[0]
+        added = self._domains(number, members, choices, witness)
         return Description(
             made_by=f"modalshift {__version__}",
             method=received.method,

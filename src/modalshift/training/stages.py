@@ -223,7 +223,11 @@ class Stages:
         )
 
     def _domains(
-        self, number: int, members: dict[str, Member], choices: Choices
+        self,
+        number: int,
+        members: dict[str, Member],
+        choices: Choices,
+        witness: Member | None = None,
     ) -> dict[str, DomainModel]:
         earlier = Description.read(self._run.model).domains if number else {}
         return {
@@ -233,7 +237,12 @@ class Stages:
                 series=domain.series,
                 stages=(
                     *(earlier[name].stages[:number] if earlier else ()),
-                    Stage(plan=self._plans[number], members=(members[name],), choices=choices),
+                    Stage(
+                        plan=self._plans[number],
+                        members=(members[name],),
+                        choices=choices,
+                        witness=witness,
+                    ),
                 ),
             )
             for name, domain in self._study.domains.items()

@@ -13,6 +13,7 @@ from modalshift.inference.quality.shapes import Shapes
 FAILED_BELOW = 0.5  # a mask, a structure or a whole run with a lower quality has likely failed
 _FIT_POWER = 2  # of certainty
 _CERTAINTY_POWER = 0.6  # low, since learning from its own masks makes any network certain
+_WITNESS_POWER = 0.4  # where the two differ, the witness is more often the one that is wrong
 _OUTLINE_COST, _MISFIT_COST, _FLICKER_COST = 0.05, 4.0, 0.25
 _BEST = 0.98  # two people's outlines differ too
 _MOST_OVER_FIT = 1.25  # the wrong organ can have a perfect edge
@@ -53,11 +54,15 @@ def score_quality(
     shapes: Shapes,
     structures: Structures,
     reference: Reference,
+    witnessed: NDArray[np.float64] | float = 1,
 ) -> QualityScore:
     """Each structure's quality is what its outline allows, and less if it is unsure or odd.
 
     One that was not found scores 0, and counts in the mean as often as the source holds it. It
     does not count if the scan is too short to hold all the structures, and the rest look good.
+
+    Args:
+        witnessed: The Dice with the mask of a network that never learnt from its own masks.
     """
     names, found = np.array(structures.names), shapes.volume_ml > 0
     if not found.any():
@@ -68,7 +73,8 @@ def score_quality(
     )
     fits = found * certainty**_FIT_POWER / np.exp(amounts)
     allowed = _allowed_by_outline(shapes.thinness, misfit)
-    sureness = certainty**_CERTAINTY_POWER / np.exp(_FLICKER_COST * shapes.flicker)
+    sureness = certainty**_CERTAINTY_POWER * witnessed**_WITNESS_POWER
+    sureness /= np.exp(_FLICKER_COST * shapes.flicker)
     scores = np.minimum(allowed * sureness, _MOST_OVER_FIT * fits)
     presence = np.array([reference.presence.get(name, 1) for name in structures.names])
     outside = shapes.depth_mm < reference.extent_mm and fits[found].min() >= _GOOD
