@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -140,6 +141,9 @@ class Reference(Record):
     scans: int = 0
     bluntness: dict[str, Span] = Field(default_factory=dict)
     misfits: dict[str, Span] = Field(default_factory=dict)
+
+    def median_misfits(self, names: Iterable[str], unrecorded: float) -> list[float]:
+        return [self.misfits[name][1] if name in self.misfits else unrecorded for name in names]
 
 
 class Training(Record):

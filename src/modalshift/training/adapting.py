@@ -156,6 +156,5 @@ class AdaptingStages(Stages):
             masks[scan] = (255 * found.whole()[:, 1:]).astype(np.uint8)
             misfits.append(border_misfit(image, found.likeliest(), store.plan.classes))
         names, reference = model.structures.classes.names, model.description.reference
-        usual = [reference.misfits[name][1] if name in reference.misfits else 0 for name in names]
-        beyond = np.subtract(misfits, usual).clip(0).mean()
+        beyond = np.subtract(misfits, reference.median_misfits(names, unrecorded=0)).clip(0).mean()
         return Evidence(mean_oddity(masks, store.plan, names, reference), float(beyond))

@@ -98,7 +98,7 @@ def score_quality(
     doubt("cut short by the scan's end, so larger than measured: {}", cut)
     for n in np.flatnonzero(odd):
         doubt("{} " + ways[n], [structures.names[n]])
-    usual = [reference.misfits[n][1] if n in reference.misfits else _USUAL_MISFIT for n in names]
+    usual = reference.median_misfits(structures.names, unrecorded=_USUAL_MISFIT)
     best = _allowed_by_outline(shapes.thinness, np.array(usual))
     poor = found & ~odd & (scores < np.maximum(_DOUBTED_BELOW * best, _GOOD))
     # Whichever costs more is named: the misfit, or certainty and oddity.
