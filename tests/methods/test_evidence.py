@@ -7,11 +7,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 from modalshift.methods.pseudo_labels.clean_up import choose_clean_up
 from modalshift.methods.pseudo_labels.labeller import PseudoLabels
 from modalshift.methods.registry import settings_for
-from modalshift.methods.strength import strength_for
+from modalshift.methods.strength import checked_by_texture, strength_for
+from modalshift.methods.texture import texture_gap
 from modalshift.preparation.store import Prepared, Store
 from modalshift.training.choosing import choices_of, name_missed_structures
 from modalshift.training.fitting.loop import make_trainer
@@ -66,6 +68,40 @@ def test_a_structure_that_is_known_by_its_contrast_is_randomised_only_for_a_ruin
     assert strength_for(0.8, 0.2, setback=0.08) == 1
 
 
+def scans_of_noise(folder, count, target_blur):
+    """Scans of one histogram whose levels vary a little. A blur gives the target a coarser grain."""
+    rng, scans = np.random.default_rng(0), []
+    for domain, blur in (("source", 0), ("target", target_blur)):
+        for case in range(count):
+            grain = gaussian_filter(rng.normal(size=(8, 32, 32)), (0, blur, blur))
+            image = rng.normal(120, 5) + rng.normal(20, 2) * grain / grain.std()
+            scans.append(
+                Prepared(domain, str(case), domain == "source", 5, image.astype("B"), None)
+            )
+    return Store.write(folder, "key", PLAN, scans)
+
+
+def test_texture_tells_apart_scans_of_one_histogram_if_there_are_enough(tmp_path):
+    assert texture_gap(scans_of_noise(tmp_path / "alike", 16, 0)) < 1
+    assert texture_gap(scans_of_noise(tmp_path / "coarser", 16, 1.5)) > 4
+    assert np.isnan(texture_gap(scans_of_noise(tmp_path / "few", 3, 1.5)))
+
+
+@pytest.mark.parametrize(
+    ("strength", "gap", "expected"),
+    [
+        (0.7, 0.6, (0, False)),
+        (0.7, 2, (0.7, True)),
+        (0.2, 2, (0.2, False)),
+        (0, 5, (0, True)),
+        (0.7, np.nan, (0.7, True)),
+        (0, np.nan, (0, False)),
+    ],
+)
+def test_texture_settles_a_slight_shift_only_where_it_is_plain(strength, gap, expected):
+    assert checked_by_texture(strength, gap) == expected
+
+
 def test_a_target_like_the_source_gets_neither_strange_contrasts_nor_pseudo_labels(tmp_path):
     sampler = trained(discs(tmp_path, (110, 220, 40)), 400, until=0.4).method.sampler
     assert sampler.strength.found == 0 and not sampler.pseudo_labels.labels
@@ -100,8 +136,8 @@ def test_a_structure_is_spared_the_clean_up_that_wears_it_down(tmp_path, monkeyp
     # Only a shift makes up for that cost.
     monkeypatch.setattr("modalshift.methods.pseudo_labels.clean_up._GAIN_UNDER_SHIFT", 1.1)
     store, step = trainer.method.store, trainer.step_at(1)
-    assert choose_clean_up(store, settings, step, strength=0)["smooth"] == (True, False)
-    assert choose_clean_up(store, settings, step, strength=1)["smooth"] == (True, True)
+    assert choose_clean_up(store, settings, step, 0, shift=0)["smooth"] == (True, False)
+    assert choose_clean_up(store, settings, step, 0)["smooth"] == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from torch.optim.swa_utils import update_bn
 
 from modalshift.methods.base import Settings, Step
 from modalshift.methods.teacher import Probe, mean_dice, teacher_for
+from modalshift.methods.texture import texture_gap
 from modalshift.preparation.store import Store
 from modalshift.sampling.appearance import randomise
 from modalshift.sampling.precision import in_float32
@@ -25,6 +26,7 @@ _FEWEST_STEPS = 20
 _LEARNT = 0.3  # the Dice on the source below which a network's masks are no evidence
 _CHANCE = 0.02  # two samples of one domain differ by about this much
 _ALIKE_BELOW = 0.1  # with many small structures, chance alone can come near this
+_SAME_TEXTURE, _OTHER_TEXTURE = 1, 4  # gaps; another scanner's T1 lies between them
 _WITHOUT_TARGET = 0.1  # the loss to a shift that is assumed where no target shows it
 
 
@@ -39,6 +41,13 @@ def strength_for(lost_to_shift: float, lost_to_randomising: float, setback: floa
     weight = 1 + min(max(setback - _CHANCE, 0) / _CHANCE, 2)
     ratio = (lost_to_shift - _CHANCE) / max(weight * lost_to_randomising, _CHANCE)
     return round(min(max((ratio - 0.4) / 0.7, 0), 1), 2)
+
+
+def checked_by_texture(strength: float, gap: float) -> tuple[float, bool]:
+    """The strength and whether there is a shift, where the networks showed only a slight one."""
+    if gap < _SAME_TEXTURE:
+        return 0.0, False
+    return strength, strength > 0.5 or gap > _OTHER_TEXTURE
 
 
 class StrengthSearch(nn.Module):
@@ -96,7 +105,8 @@ class StrengthSearch(nn.Module):
             (1 - agreement[name] / agreement[source] for name in targets), default=_WITHOUT_TARGET
         )
         strength = strength_for(to_shift, to_randomising, before - after)
-        self.shifted = strength > 0.5 or to_shift > _ALIKE_BELOW
+        if to_shift <= _ALIKE_BELOW:
+            strength, self.shifted = checked_by_texture(strength, texture_gap(self._store))
         if not step.rank:
             log.info(
                 "Randomising appearance at strength %.2g: in full it costs %.0f%% of the Dice, and "

@@ -26,9 +26,12 @@ def clean_up_steps(plan: Plan) -> dict[str, CleanUp]:
     }
 
 
-def choose_clean_up(store: Store, settings: Settings, step: Step, strength: float) -> Suited:
+def choose_clean_up(
+    store: Store, settings: Settings, step: Step, strength: float, shift: float = 1
+) -> Suited:
+    """`shift` is from 0 to 1: how surely the scans to be labelled differ from the source."""
     gains = gains_from(clean_up_steps(store.plan), store, settings, step, strength)
-    suited = {name: suits(each, strength * _GAIN_UNDER_SHIFT) for name, each in gains.items()}
+    suited = {name: suits(each, shift * _GAIN_UNDER_SHIFT) for name, each in gains.items()}
     # Unless the steps are tested, each holds for all structures or for none.
     return suited | {"air": _air_suits(store) if settings.clean_up == "tested" else suited["veto"]}
 
