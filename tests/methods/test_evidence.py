@@ -22,7 +22,7 @@ from tests.scans import plan_with
 PLAN = plan_with(widths=(32, 48, 64, 96), standardise=False, pieces=(1, 1), refine=True)
 
 
-def discs(folder, target_levels, *, jump=0, invisible=False):
+def discs(folder, target_levels, *, jump=0, invisible=False, modality="MR"):
     """A large disc and a small one. The second moves `jump` pixels at each slice."""
     rng, scans, radii = np.random.default_rng(0), [], np.reshape([7, 4.5], (2, 1, 1, 1))
     for domain, levels in (("source", (110, 220, 40)), ("target", target_levels)):
@@ -38,7 +38,14 @@ def discs(folder, target_levels, *, jump=0, invisible=False):
             labels = inside.swapaxes(0, 1) * np.uint8(255), np.ones((8, 2), bool)
             is_source, image = domain == "source", image.clip(0, 255).astype(np.uint8)
             scans.append(
-                Prepared(domain, str(case), is_source, 5, image, labels if is_source else None)
+                Prepared(
+                    domain,
+                    str(case),
+                    is_source,
+                    5,
+                    image,
+                    *((labels, "MR") if is_source else (None, modality)),
+                )
             )
     return Store.write(folder, "key", PLAN, scans)
 
@@ -105,6 +112,11 @@ def test_texture_settles_a_slight_shift_only_where_it_is_plain(strength, gap, ex
 def test_a_target_like_the_source_gets_neither_strange_contrasts_nor_pseudo_labels(tmp_path):
     sampler = trained(discs(tmp_path, (110, 220, 40)), 400, until=0.4).method.sampler
     assert sampler.strength.found == 0 and not sampler.pseudo_labels.labels
+
+
+def test_a_short_run_to_another_modality_is_randomised_whatever_its_evidence(tmp_path):
+    store = discs(tmp_path, (110, 220, 40), modality="CT")
+    assert trained(store, 400, until=0.11).method.sampler.strength.found == 1
 
 
 def test_a_target_in_another_contrast_gets_both(tmp_path):

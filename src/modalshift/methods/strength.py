@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _GENTLE_SHARE, _MOST_GENTLE_STEPS = 0.1, 400
 _BOTH_PHASES = 2.5  # times the gentle one's steps
-_FEWEST_STEPS = 20
+_FEWEST_STEPS, _FEWEST_ACROSS_MODALITIES = 20, 150  # gentle ones, for the evidence to count
 _LEARNT = 0.3  # the Dice on the source below which a network's masks are no evidence
 _CHANCE = 0.02  # two samples of one domain differ by about this much
 _ALIKE_BELOW = 0.1  # with many small structures, chance alone can come near this
@@ -73,7 +73,8 @@ class StrengthSearch(nn.Module):
         if not self._gentle_steps:
             if step.progress < _GENTLE_SHARE and step.number < _MOST_GENTLE_STEPS:
                 return 0
-            if step.number < _FEWEST_STEPS:
+            across = self._store.crosses_modalities
+            if step.number < (_FEWEST_ACROSS_MODALITIES if across else _FEWEST_STEPS):
                 self.found = 1.0
                 return 1
             self._gentle, self._gentle_steps = self._masks(step), step.number

@@ -29,6 +29,7 @@ class StoredScan(Record):
     first_label: int | None
     count: int
     slice_step: float
+    modality: str = ""
 
     @property
     def slices(self) -> slice:
@@ -59,13 +60,14 @@ class Prepared:
     slice_step: float
     image: NDArray[np.uint8]
     labels: tuple[NDArray[np.uint8], NDArray[np.bool_]] | None
+    modality: str = ""
 
     @classmethod
     def of(cls, sample: Sample, plan: Plan, around: Box | None = None) -> Prepared:
         window = Window(sample.volume, plan, sample.modality, around=around)
         labels = window.labels(sample.labels) if sample.labels else None
         identity = sample.domain, sample.case, sample.is_source
-        return cls(*identity, window.slice_step, window.image(), labels)
+        return cls(*identity, window.slice_step, window.image(), labels, sample.modality)
 
 
 def _mapped(path: Path) -> NDArray[np.uint8]:
@@ -113,6 +115,13 @@ class Store:
         scans = (s for s in self.scans if not s.is_source and s.first_label is not None)
         return list(dict.fromkeys(scan.domain for scan in scans))
 
+    @property
+    def crosses_modalities(self) -> bool:
+        """Whether some target is of a modality that no source has."""
+        return bool(
+            {s.modality for s in self.scans} - {s.modality for s in self.scans if s.is_source}
+        )
+
     @classmethod
     def reopen(cls, folder: Path, key: str) -> Store | None:
         """The store in `folder`, if it is whole and was made from the same content and plan."""
@@ -140,6 +149,7 @@ class Store:
                         first_label=labelled if scan.labels else None,
                         count=len(scan.image),
                         slice_step=scan.slice_step,
+                        modality=scan.modality,
                     )
                 )
                 images.write(scan.image.tobytes())
