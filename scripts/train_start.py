@@ -26,11 +26,13 @@ from modalshift.sampling.batch import Batch
 from modalshift.sampling.draw import Draw
 from modalshift.sampling.warp import Warp, warp
 from modalshift.training.devices import keep_freed_memory, without_denormals
+from modalshift.training.distributed.group import ProcessGroup
 from modalshift.training.fitting.optimisers import build_optimisers
+from modalshift.training.fitting.pace import has_bf16
 
 WIDTHS = (32, 48, 64, 96)
 _AT_ONCE, _NEW_EVERY = 12, 250
-_BATCH = 8
+_BATCH, _CPU = 8, torch.device("cpu")
 _OPTIMISER = Optimiser(rate=3e-3, weight_decay=0.05)
 _WARP, _PLAN = (
     Warp(zoom=0.3),
@@ -69,11 +71,11 @@ def train(steps: int, seed: int) -> UNet:
     optimisers = build_optimisers(list(network.parameters()), _OPTIMISER)
     seeds = iter(range(seed * 10**6, (seed + 1) * 10**6))
     tasks = deque((Task(next(seeds)) for _ in range(_AT_ONCE)), _AT_ONCE)
-    total = 0.0
+    total, group = 0.0, ProcessGroup(_CPU, bf16=has_bf16(_CPU))
     for step in range(1, steps + 1):
         task = tasks[step % _AT_ONCE]
-        batch = task.batch(Draw(seed, step, "start", _BATCH, torch.device("cpu")))
-        with torch.autocast("cpu", torch.bfloat16):
+        batch = task.batch(Draw(seed, step, "start", _BATCH, _CPU))
+        with group.autocast():
             logits = F.pixel_shuffle(task.head(network.features(batch.images)[0]).contiguous(), 2)
         loss = sum(segmentation_terms(logits, batch.labels, batch.known, torch.clone).values())
         loss.backward()
