@@ -46,6 +46,16 @@ def test_only_the_segmenters_multiply_with_the_domains(tmp_path):
     assert two < four < 1.01 * two  # the domain codes are longer
 
 
+@pytest.mark.parametrize("method", ["disentangler", "cyclegan"])
+def test_only_the_papers_preset_starts_its_segmenter_from_noise(tmp_path, monkeypatch, method):
+    started, store = [], make_store(tmp_path, ("ct", "t1"))
+    monkeypatch.setattr("modalshift.methods.translating.base.load_start", started.append)
+    trainer_for(store, method, "paper")
+    assert not started
+    unets = trainer_for(store, method, None).method.unets
+    assert started == list(unets)
+
+
 @pytest.mark.parametrize(
     ("method", "preset"),
     [*(("disentangler", each) for each in (None, "paper", "networks-only")), ("synseg", None)],

@@ -34,6 +34,7 @@ _RIVAL = CURVES | {"cycle": 1}
 CYCLEGAN = _RIVAL | {"segmenter_from": 0.4}
 SYNSEG = _RIVAL | {"segmentation": 1}
 _PAPER = {
+    "trained_start": False,
     "curves": False,
     "cycle": 10,
     "sizes.width": 256,

@@ -58,6 +58,7 @@ _ADAM = {"kind": "adamw", "rate": 2e-4, "betas": (0.5, 0.999), "weight_decay": 0
 _PAPER: dict[str, Any] = {
     "randomise": False,
     "pseudo_labels": False,
+    "trained_start": False,
     "batch": 1,
     **{f"{who}optimiser.{k}": v for who in ("", "translator_") for k, v in _ADAM.items()},
     "schedule": "halves",

@@ -18,6 +18,7 @@ from modalshift.methods.translating.places import depth_in_body, place_error, wi
 from modalshift.methods.translating.settings import TranslatingSettings
 from modalshift.networks.curves import RAMPS, Curves, Ramps
 from modalshift.networks.discriminators import PatchGAN, QuickPatchGAN
+from modalshift.networks.start import load_start
 from modalshift.networks.translator_parts import signed
 from modalshift.networks.translators import Translator
 from modalshift.networks.unet import UNet
@@ -75,6 +76,8 @@ class Translating(Method):
         self.sampler = BatchSampler(of_sampler, store)
         for unet in self.unets:
             assert isinstance(unet, UNet)
+            if settings.trained_start:
+                load_start(unet)
             unet.expect(self.sampler.class_shares())
         self.critics_ramps = Ramps(power=1.3)
 
