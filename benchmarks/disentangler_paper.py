@@ -7,16 +7,12 @@ where it was. Pictures show patients, so they stay in the runs' folders.
 """
 
 import json
-from pathlib import Path
 from statistics import fmean
 
 import harness
 from disentangler_measures import Measures
 
-from modalshift.core.files import write_text
 from modalshift.core.run import Plans
-from modalshift.core.study import load_study
-from modalshift.study.data import StudyData
 
 _OWN_TERMS = "--set=randomise=false --set=pseudo_labels=false"
 _NETWORKS = "--method=disentangler --preset=networks-only"
@@ -39,8 +35,8 @@ def figures_of(variant: str, bench: harness.Experiment) -> dict:
     """Train and score one variant, and measure its translations."""
     options, (amount, unit) = bench.options, bench.budget
     flags = [*VARIANTS[variant][0].split(), f"--{unit}={amount}", f"--device={options.device}"]
-    run = options.work / f"{options.task}-{variant}-{amount:g}{unit}-{options.effort:g}"
-    plan = _plan_file(bench)
+    plan = bench.plan_file(options.effort, options.side)
+    run = options.work / f"{plan.stem}-{variant}-{amount:g}{unit}"
     figures = harness.train_and_score(
         bench.study, run, *flags, "--no-report", "--plan", plan, tuning=options.tuning
     )
@@ -54,17 +50,6 @@ def figures_of(variant: str, bench: harness.Experiment) -> dict:
         "styles": measures.styles(),
         "clusters": measures.cluster_distances(run / "organs.png"),
     }
-
-
-def _plan_file(bench: harness.Experiment) -> Path:
-    """One plan for all, since `train` would give a quicker device or a longer run finer pixels."""
-    options = bench.options
-    file = options.work / f"{options.task}-plan-{options.effort:g}.json"
-    if not file.exists():
-        stages = StudyData(load_study(bench.study)).plans(options.effort)
-        options.work.mkdir(parents=True, exist_ok=True)
-        write_text(file, Plans(stages=tuple(stages)).model_dump_json())
-    return file
 
 
 def tables(runs: dict[str, dict]) -> str:
@@ -110,6 +95,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--minutes", type=float, help="a budget in minutes instead")
     parser.add_argument("--effort", type=float, default=2.5, help="minutes that the plan is for")
+    parser.add_argument("--side", type=int, help="pixels along a slice, in place of the plan's")
     parser.add_argument("--tuning", action="store_true", help="score on the tuning labels")
     bench = harness.Experiment(options := parser.parse_args(arguments))
     stem = f"disentangler_{options.task}{'_tuning' * options.tuning}"

@@ -22,10 +22,11 @@ from filelock import FileLock
 
 import modalshift
 from modalshift.core.files import write_text
-from modalshift.core.run import Run
+from modalshift.core.run import Plans, Run
 from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
 from modalshift.metrics.evaluation import Evaluation
+from modalshift.study.data import StudyData
 
 HERE = Path(__file__).parent
 OWN_TERMS = {"randomise": False, "pseudo_labels": False}
@@ -55,6 +56,21 @@ class Experiment:
     def budget(self) -> tuple[float, str]:
         minutes = self.options.minutes
         return (minutes, "minutes") if minutes else (self.options.steps, "steps")
+
+    def plan_file(self, effort: float, side: int | None = None) -> Path:
+        """One plan for all runs, since `train` gives a quicker device or a longer run finer pixels.
+
+        With a `side`, the last stage has whole, square slices of that many pixels.
+        """
+        name = f"{self.options.task}-plan-{effort:g}{f'-{side}' if side else ''}.json"
+        if not (file := self.options.work / name).exists():
+            *coarse, plan = StudyData(load_study(self.study)).plans(effort)
+            if side:
+                spacing = round(plan.spacing * max(plan.patch) / side, 3)
+                grid = {"spacing": spacing, "patch": (side, side), "crop": None}
+                plan = plan.model_copy(update=grid)
+            write_text(file, Plans(stages=(*coarse, plan)).model_dump_json())
+        return file
 
     def run(
         self,

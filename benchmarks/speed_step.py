@@ -91,6 +91,7 @@ def profile(options: argparse.Namespace, task: str, minutes: str, folder: Path) 
         "strength": 1,
         "clean_up": "none",
         "guard": False,
+        **({"batch": options.batch} if options.batch else {}),
     }
     trainers = {
         f"{store.plan.classes - 1}{', captured' * capture}": make_trainer(
@@ -134,6 +135,7 @@ def main() -> None:
     parser.add_argument("budgets", nargs="*", metavar="TASK:MINUTES", default=usual)
     parser.add_argument("--steps", type=int, default=100, help="how many to time")
     parser.add_argument("--side", type=int, default=2048, help="of the matrices for the peak")
+    parser.add_argument("--batch", type=int, help="slices in a step, in place of the default")
     parser.add_argument("--bf16", action="store_true", help="run the network in bfloat16")
     parser.add_argument("--structures", type=int, nargs="+", default=[], help="made-up ones")
     parser.add_argument("--capture", action="store_true", help="also time CUDA graphs")
@@ -142,6 +144,7 @@ def main() -> None:
         parser.error("--capture needs --device cuda")
 
     words = [options.device, *["bf16"] * options.bf16, *["captured"] * options.capture]
+    words += [f"batch{options.batch}"] if options.batch else []
     name, figures = "-".join(["speed-step", *words, *map(str, options.structures)]), {}
     for budget in options.budgets:
         task, minutes = budget.split(":")

@@ -19,12 +19,10 @@ import varda_figures
 from harness import OWN_TERMS, Outcome
 from varda_tables import CARDIAC, TABLE_4, TABLE_5, publish, scores_table
 
-from modalshift.core.files import write_text
 from modalshift.core.run import Plans
 from modalshift.core.study import load_study
 from modalshift.methods.registry import settings_for
 from modalshift.study.cases import find_cases
-from modalshift.study.data import StudyData
 from modalshift.study.phantoms import write_phantom_study
 from modalshift.study.study_file import write_study
 
@@ -157,23 +155,13 @@ def paper(bench: Bench) -> Outcome:
     """The published network after a ninth, a third and all of the steps, on one grid."""
     options, results = bench.options, {}
     folder = options.work / f"varda-paper-{options.task}-{options.side}-{options.device}"
-    (plan,) = StudyData(load_study(bench.study)).plans(effort=1)
-    spacing = round(plan.spacing * max(plan.patch) / options.side, 3)
-    grid = {"spacing": spacing, "patch": (options.side, options.side), "crop": None}
-    write_text(
-        folder / "plan.json", Plans(stages=(plan.model_copy(update=grid),)).model_dump_json()
-    )
+    plan = bench.plan_file(1, options.side)
     flags = "--method=varda", "--preset=paper", "--no-report", f"--device={options.device}"
     for steps in (max(options.steps // part, 1) for part in (9, 3, 1)):
         results[f"{steps} steps"] = harness.train_and_score(
-            bench.study,
-            folder / str(steps),
-            *flags,
-            "--plan",
-            folder / "plan.json",
-            "--steps",
-            steps,
+            bench.study, folder / str(steps), *flags, "--plan", plan, "--steps", steps
         )
+    spacing = Plans.read(plan).stages[-1].spacing
     return results, f"{scores_table(results)} {options.side} pixels of {spacing} mm."
 
 
