@@ -124,6 +124,14 @@ def test_a_target_in_another_contrast_gets_both(tmp_path):
     assert sampler.strength.found > 0.5 and sampler.pseudo_labels.labels
 
 
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_run_that_the_clock_cuts_short_spends_no_time_on_pseudo_labels(tmp_path, timed):
+    trainer = trained(discs(tmp_path, (30, 110, 250)), 1, until=0, strength=1)
+    trainer.timed = timed
+    trainer.take_step(0.5)
+    assert bool(trainer.method.sampler.pseudo_labels.labels) != timed
+
+
 def test_a_search_that_is_resumed_finds_the_same(tmp_path):
     store = discs(tmp_path, (100, 180, 60))
     whole, resumed = trained(store, 200, until=0.15), trained(store, 200, until=0)

@@ -76,6 +76,7 @@ class Step:
         gather: Joins all processes' samples along the first axis, keeping gradients. A loss that
             compares samples with each other needs it.
         live: The method's `segmenters` themselves.
+        timed: Progress is by the clock, so any other work takes the place of steps.
     """
 
     number: int
@@ -87,6 +88,7 @@ class Step:
     rank: int = 0
     world: int = 1
     live: Mapping[str, nn.Module] = field(default_factory=dict)
+    timed: bool = False
 
     def draw(self, purpose: str, total: int) -> Draw:
         """Random numbers for this process's share of `total` samples, rounded up to be equal."""

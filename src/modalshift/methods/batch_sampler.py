@@ -17,6 +17,7 @@ from modalshift.sampling.draw import Draw
 from modalshift.sampling.warp import warp
 
 _SLICES_FOR_SHARES = 64
+_STEPS_BEFORE_GUESSING = 120  # until then masks are poor, and making them costs dozens of steps
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class BatchSampler(nn.Module):
         guesses, strength = self.pseudo_labels, self.strength.found
         # Without a shift, pseudo-labels only take the place of true ones, and lose small organs.
         if strength is None or not self.strength.shifted or self.guard.went_back:
+            return None
+        if step.timed and step.number < _STEPS_BEFORE_GUESSING:
             return None
         if guesses.relabel_if_due(step, strength):
             self._pool = None

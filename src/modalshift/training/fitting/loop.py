@@ -101,7 +101,7 @@ def fit(
     # A group may lose a process at any time, so its first checkpoint follows its first step.
     due = time.monotonic() + (CHECKPOINT_SECONDS if group.size == 1 else 0)
     # A budget in steps promises the same weights each time, so no clock may decide anything.
-    is_free = budget.steps is None and group.size == 1
+    trainer.timed = is_free = budget.steps is None and group.size == 1
     with (
         without_denormals(),
         stop_requests() as stop,

@@ -35,7 +35,7 @@ class Trainer:
     ) -> None:
         self.method = method.to(group.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.group, self.seed, self.recipe = group, seed, recipe
-        self.steps_taken = 0
+        self.steps_taken, self.timed = 0, False
         self._replay: replay.Replay | None = None
         self._unread: Terms = {}
         self._segmenters = method.segmenters()
@@ -70,6 +70,7 @@ class Trainer:
             group.rank,
             group.size,
             self._segmenters,
+            self.timed,
         )
 
     def capture(self) -> bool:
