@@ -76,7 +76,7 @@ def test_a_structure_that_is_known_by_its_contrast_is_randomised_only_for_a_ruin
 
 
 def scans_of_noise(folder, count, target_blur):
-    """Scans of one histogram whose levels vary a little. A blur gives the target a coarser grain."""
+    """Scans of much the same histogram. A blur gives the target a coarser grain."""
     rng, scans = np.random.default_rng(0), []
     for domain, blur in (("source", 0), ("target", target_blur)):
         for case in range(count):
