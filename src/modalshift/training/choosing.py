@@ -45,7 +45,7 @@ def choices_of(trainer: Trainer, settings: Settings) -> Choices:
     if store.plan.refine:
         steps |= {"refine": refine, "evenly": partial(refine, background=EVEN_BACKGROUND_WEIGHT)}
     # Whoever adapts the model without these scans needs to know, so it is tried in any case.
-    of_labels = choices.clean_up or choose_clean_up(store, settings, step, strength, strength)
+    of_labels = choices.clean_up or choose_clean_up(store, settings, step, strength, shift=strength)
     gains, weight = gains_from(steps, store, settings, step, strength), BACKGROUND_WEIGHT
     if (evenly := gains.pop("evenly", None)) is not None and swells(gains["refine"]):
         gains["refine"], weight = evenly, EVEN_BACKGROUND_WEIGHT
