@@ -1,5 +1,7 @@
 """The translators' learnt curves, and the places that tell them the order of tissues."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -55,19 +57,38 @@ def test_places_favour_the_right_order_of_tissues(store):
     assert place_error(right, ct, t1) < 0.1 * place_error(swapped, ct, t1)
 
 
+@cache
+def trained_translator(store, method, preset):
+    trainer = trainer_for(store, method, preset, segmenter_from=0.9, translator_until=0.9)
+    for step in range(60):
+        trainer.take_step(step / 100)
+    return trainer.method.translator()
+
+
 @pytest.mark.parametrize(
     ("method", "preset"), [("disentangler", "networks-only"), ("cyclegan", None)]
 )
 def test_fat_turns_from_darkest_to_brightest(store, method, preset):
-    trainer = trainer_for(store, method, preset, segmenter_from=0.9, translator_until=0.9)
-    for step in range(60):
-        trainer.take_step(step / 100)
-    network, ct = trainer.method.translator(), slices_of(store, "ct")
+    network, ct = trained_translator(store, method, preset), slices_of(store, "ct")
     codes = (each.expand(len(ct), -1) for each in torch.eye(2))
     made = network(ct, torch.zeros_like(ct), *codes, torch.zeros(len(ct), network.style_size))
     air, fat, muscle = (made[(255 * ct - level).abs() < 5].mean() for level in (0, 15, 110))
     assert air < 0.1
     assert fat > muscle + 0.15
+
+
+@torch.no_grad()
+def test_the_way_home_undoes_the_style_of_the_way_out(store):
+    network, ct = trained_translator(store, "disentangler", "networks-only"), slices_of(store, "ct")
+    home, away = (each.expand(len(ct), -1) for each in torch.eye(2))
+    style = torch.randn(len(ct), network.style_size, generator=torch.Generator().manual_seed(0))
+    made = network(ct, ct, home, away, style)
+
+    def error(told):
+        back = network.decode(network.encode(made, ct, away, told), home, network.style_of(ct))
+        return (back - ct).abs().mean()
+
+    assert error(style) < 0.95 * error(-style)
 
 
 def test_a_rivals_run_from_before_the_curves_keeps_its_networks():

@@ -67,12 +67,13 @@ class Translator(nn.Module):
 
 
 class Encoded(NamedTuple):
-    """Slices without their style, and what a palette needs of the slices themselves."""
+    """Slices without their style, and what a direct path needs of the slices themselves."""
 
     content: Tensor
     slices: Tensor
     masks: Tensor
     source: Tensor
+    style: Tensor
 
     def pick(self, places: Tensor) -> Encoded:
         return Encoded(*(part.index_select(0, places) for part in self))
@@ -110,14 +111,16 @@ class Disentangler(Translator):
         self.latent_scale = latent_scale(sizes.style, width, sizes.blocks * width)
         bends = BENDS if curves else 4 if palette else 0
         self.generator = _generator(sizes, 2 * domains if curves else domains, bends * domains)
-        self.curves = Curves(domains**2, domains * sizes.style) if curves else None
+        styles = domains * sizes.style
+        self.curves = Curves(domains**2, styles, domains * styles) if curves else None
 
-    def encode(self, slices: Tensor, masks: Tensor, source: Tensor) -> Encoded:
+    def encode(self, slices: Tensor, masks: Tensor, source: Tensor, style: Tensor) -> Encoded:
+        """`style` is the slices' own, as the style encoder reads it."""
         seen = self.palette.ramps(slices, source).mean(1, keepdim=True) if self.palette else slices
-        return Encoded(self.content_encoder(seen), slices, masks, source)
+        return Encoded(self.content_encoder(seen), slices, masks, source, style)
 
     def decode(self, encoded: Encoded, target: Tensor, style: Tensor) -> Tensor:
-        content, slices, masks, source = encoded
+        content, slices, masks, source, old_style = encoded
         code = torch.cat([source, target], dim=1) if self.curves else target
         maps = self.generator(content, code, self.latent_scale(style))
         if not (self.palette or self.curves):
@@ -126,7 +129,9 @@ class Disentangler(Translator):
         by_domain = torch.stack(maps.chunk(target.shape[1], dim=1), dim=1)
         own = (by_domain * target[..., None, None, None]).sum(1)
         if self.curves:
-            return self.curves(slices, own, _outer(source, target), _outer(target, style))
+            route = _outer(source, target)
+            styles = _outer(target, style), _outer(route, old_style)
+            return self.curves(slices, own, route, styles)
         assert self.palette
         maps = F.interpolate(_BEND * (own / 2).tanh(), scale_factor=2.0, mode="bilinear")
         glow, shift, slope, bend = maps.split(1, dim=1)
@@ -137,7 +142,8 @@ class Disentangler(Translator):
     def forward(
         self, slices: Tensor, masks: Tensor, source: Tensor, target: Tensor, style: Tensor
     ) -> Tensor:
-        return self.decode(self.encode(slices, masks, source), target, style).clamp(0, 1)
+        encoded = self.encode(slices, masks, source, self.style_of(slices))
+        return self.decode(encoded, target, style).clamp(0, 1)
 
     def style_of(self, slices: Tensor) -> Tensor:
         return self.style_encoder(slices)[0]

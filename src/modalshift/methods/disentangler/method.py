@@ -69,8 +69,8 @@ class DisentanglerMethod(Translating):
         def noise(like: Tensor) -> Tensor:
             return noise_for(like, draw, network.style_size)
 
-        encoded = network.encode(real, batch.labels, code)
         mean, log_variance = network.style_encoder(real)
+        encoded = network.encode(real, batch.labels, code, mean)
         style = mean + noise(real) * (log_variance / 2).exp()
         inputs, prior = encoded.pick(routes.starts), noise(target)
         styled = network.decode(inputs, target, style.index_select(0, routes.ends))
@@ -88,15 +88,16 @@ class DisentanglerMethod(Translating):
         if weights.content_adversarial:
             terms["content_adversarial"] = confusion_loss(self.content_critic(encoded.content))
         if weights.content:
-            there = network.encode(styled, inputs.masks, target)
+            there = network.encode(styled, inputs.masks, target, mean[routes.ends])
             terms["content"] = absolute_error(there.content, inputs.content)
+        read = network.style_of(sampled)
         if weights.cycle:
-            there = network.encode(sampled, inputs.masks, target)
+            there = network.encode(sampled, inputs.masks, target, read)
             back = network.decode(there, inputs.source, style.index_select(0, routes.starts))
             error = absolute_error(signed(back), signed(inputs.slices))
             terms["cycle"] = self.cycle_share(step) * error
         if weights.latent:
-            terms["latent"] = absolute_error(network.style_of(sampled), prior)
+            terms["latent"] = absolute_error(read, prior)
         if weights.mode_seeking:
             other = noise(target)
             again = network.decode(inputs, target, other)

@@ -92,8 +92,8 @@ _NETWORKS_ONLY = CURVES | {
     "weights.content_adversarial": 0,
     "weights.content": 0,
     "weights.segmentation": 0,
-    "weights.cycle": 1.5,
-    "weights.latent": 1,
+    "weights.cycle": 7,
+    "weights.latent": 2.2,
     "weights.structure": 1,
 }
 _ABLATIONS = {
