@@ -6,7 +6,6 @@ Each variant joins those already in `results/disentangler_TASK.json`, and a stop
 where it was. Pictures show patients, so they stay in the runs' folders.
 """
 
-import json
 from statistics import fmean
 
 import harness
@@ -40,12 +39,13 @@ def figures_of(variant: str, bench: harness.Experiment) -> dict:
     figures = harness.train_and_score(
         bench.study, run, *flags, "--no-report", "--plan", plan, tuning=options.tuning
     )
+    patch = Plans.read(plan).stages[-1].patch
+    figures |= {"variant": variant, "device": options.device, "patch": patch}
+    if options.dice_only:
+        return figures
     measures = Measures(run, bench.study)
     measures.draw_grid(run / "grid.png")
     return figures | {
-        "variant": variant,
-        "device": options.device,
-        "patch": Plans.read(plan).stages[-1].patch,
         "cyclic_errors": measures.cyclic_errors(),
         "styles": measures.styles(),
         "clusters": measures.cluster_distances(run / "organs.png"),
@@ -59,6 +59,8 @@ def tables(runs: dict[str, dict]) -> str:
         scores = [f"{run['domains'][domain]['dice']:.1f}" for domain in domains]
         published = VARIANTS[run["variant"]][1] if domains == ["t1", "t2"] else None
         dice.append([name, run["steps"], *scores, ", ".join(map(str, published or ()))])
+        if "styles" not in run:
+            continue
         errors = [
             [each["mean"] for route, each in run["cyclic_errors"].items() if route.count(">") == n]
             for n in (2, 3)
@@ -97,14 +99,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--effort", type=float, default=2.5, help="minutes that the plan is for")
     parser.add_argument("--side", type=int, help="pixels along a slice, in place of the plan's")
     parser.add_argument("--tuning", action="store_true", help="score on the tuning labels")
+    parser.add_argument("--dice-only", action="store_true", help="do not measure translations")
     bench = harness.Experiment(options := parser.parse_args(arguments))
     stem = f"disentangler_{options.task}{'_tuning' * options.tuning}"
-    file = harness.HERE / "results" / f"{stem}.json"
     for variant in options.variants:
-        new = {"{}, {:g} {}".format(variant, *bench.budget): figures_of(variant, bench)}
-        runs = (json.loads(file.read_text())["figures"] if file.exists() else {}) | new
-        harness.record(stem, runs)
-    print(tables(runs))
+        name = "{}, {:g} {}".format(variant, *bench.budget)
+        harness.record_part(stem, name, figures_of(variant, bench))
+    print(tables(harness.recorded(stem)))
 
 
 if __name__ == "__main__":

@@ -194,12 +194,16 @@ def recorded(name: str) -> dict:
     return json.loads(file.read_text())["figures"] if file.exists() else {}
 
 
+def record_part(name: str, key: str, figure: object) -> None:
+    """Put one figure in `results/NAME.json`, to which other processes may be adding."""
+    with FileLock(Path(gettempdir(), f"modalshift-{name}.lock")):
+        record(name, dict(sorted((recorded(name) | {key: figure}).items())))
+
+
 def record_once(name: str, key: str, measure: Callable[[], object]) -> None:
-    """Add a figure to `results/NAME.json` unless it is there, so that work can be shared."""
+    """Add a figure unless it is there, so that work can be shared."""
     if key not in recorded(name):
-        figure = measure()
-        with FileLock(Path(gettempdir(), f"modalshift-{name}.lock")):
-            record(name, dict(sorted((recorded(name) | {key: figure}).items())))
+        record_part(name, key, measure())
 
 
 def quickest_precision(device: str) -> str:
