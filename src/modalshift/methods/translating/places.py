@@ -15,7 +15,7 @@ _FEW_PIXELS = 10  # a place of this size counts half
 def depth_in_body(slices: Tensor) -> Tensor:
     """For each pixel, the root of its distance from the skin: 0 outside, about 1 in the middle."""
     lit = (F.avg_pool2d(slices, 3, 1, 1) > _ABOVE_NOISE).float()
-    body = F.max_pool2d(_eroded(lit, 5), 3, 1, 1)  # without the couch
+    body = 1 - _eroded(1 - _eroded(lit, 5), 3)  # without the couch
     ways = []
     for axis in (2, 3):
         ways.append((body.cumsum(axis) > 0).cumsum(axis))
@@ -55,4 +55,6 @@ def _means(slices: Tensor, outlined_by: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _eroded(mask: Tensor, size: int) -> Tensor:
-    return -F.max_pool2d(-mask, size, 1, size // 2)
+    """Axis by axis, since pooling one channel takes a processor four times as long."""
+    padded = F.pad(mask, [size // 2] * 4, value=1)
+    return padded.unfold(2, size, 1).amin(-1).unfold(3, size, 1).amin(-1)
