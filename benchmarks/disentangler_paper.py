@@ -34,8 +34,9 @@ def figures_of(variant: str, bench: harness.Experiment) -> dict:
     """Train and score one variant, and measure its translations."""
     options, (amount, unit) = bench.options, bench.budget
     flags = [*VARIANTS[variant][0].split(), f"--{unit}={amount}", f"--device={options.device}"]
+    flags += [f"--set={change}" for change in options.set]
     plan = bench.plan_file(options.effort, options.side)
-    run = options.work / f"{plan.stem}-{variant}-{amount:g}{unit}"
+    run = options.work / "-".join([plan.stem, variant, f"{amount:g}{unit}", *options.set])
     figures = harness.train_and_score(
         bench.study, run, *flags, "--no-report", "--plan", plan, tuning=options.tuning
     )
@@ -98,12 +99,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--minutes", type=float, help="a budget in minutes instead")
     parser.add_argument("--effort", type=float, default=2.5, help="minutes that the plan is for")
     parser.add_argument("--side", type=int, help="pixels along a slice, in place of the plan's")
+    parser.add_argument("--set", action="append", default=[], help="as for train")
     parser.add_argument("--tuning", action="store_true", help="score on the tuning labels")
     parser.add_argument("--dice-only", action="store_true", help="do not measure translations")
     bench = harness.Experiment(options := parser.parse_args(arguments))
     stem = f"disentangler_{options.task}{'_tuning' * options.tuning}"
     for variant in options.variants:
-        name = "{}, {:g} {}".format(variant, *bench.budget)
+        name = ", ".join([variant, "{:g} {}".format(*bench.budget), *options.set])
         harness.record_part(stem, name, figures_of(variant, bench))
     print(tables(harness.recorded(stem)))
 
