@@ -123,6 +123,16 @@ def test_an_ablation_drops_its_terms_and_no_others(store, preset, gone):
     assert whole ^ ablated == gone
 
 
+def test_a_limit_in_steps_ends_the_translators_training_early_in_the_budget(store):
+    trainer = trainer_for(store, preset="networks-only", translator_steps=4)
+    schedule, rates, learnt = trainer.method.updates()["translator"].schedule, [], []
+    for _ in range(5):
+        rates.append(schedule(trainer.step_at(0.01)))
+        learnt.append({term.split("/")[0] for term in trainer.take_step(0.01)})
+    assert rates == [1, 1, 1, 0.5, 0]
+    assert learnt == [{"translator", "critics", "segmenter"}] * 4 + [{"segmenter"}]
+
+
 def test_every_ordered_pair_of_domains_is_trained(store):
     trainer, pairs = trainer_for(store), set()
     decode = trainer.method.network.decode

@@ -88,12 +88,13 @@ _NETWORKS_ONLY = CURVES | {
     "candidates": 1,
     "each_structure": True,
     "sizes.style": 2,
+    "translator_steps": 700,  # with more, the critics win and the bends turn into blotches
     "weights.reconstruction": 0,
     "weights.content_adversarial": 0,
     "weights.content": 0,
     "weights.segmentation": 0,
-    "weights.cycle": 7,
-    "weights.latent": 2.2,
+    "weights.cycle": 9,
+    "weights.latent": 2.6,
     "weights.structure": 1,
 }
 _ABLATIONS = {

@@ -95,7 +95,7 @@ class Translating(Method):
         settings = self._settings
 
         def translating(step: Step) -> float:
-            return halves(step.progress / settings.translator_until)
+            return halves(self.maturity(step))
 
         def segmenting(step: Step) -> float:
             progress = (step.progress - settings.segmenter_from) / (1 - settings.segmenter_from)
@@ -111,10 +111,7 @@ class Translating(Method):
 
     def losses(self, step: Step) -> Iterator[tuple[str, Terms]]:
         settings = self._settings
-        if (
-            step.progress < settings.translator_until
-            and not step.number % settings.translator_every
-        ):
+        if self.maturity(step) < 1 and not step.number % settings.translator_every:
             for curves in self._curves():
                 curves.freedom.fill_(min(max(self.maturity(step) / _UNBENT - 1, 0), 1))
             yield from self.translation_losses(step)
@@ -134,7 +131,8 @@ class Translating(Method):
 
     def maturity(self, step: Step) -> float:
         """From 0 to 1, over the time in which the translator learns."""
-        return step.progress / self._settings.translator_until
+        until, most = self._settings.translator_until, self._settings.translator_steps
+        return max(step.progress / until, step.number / most if most else 0)
 
     def cycle_share(self, step: Step) -> float:
         """Of the cycle's weight. At first it would hold curves in whatever order they fell into."""

@@ -19,6 +19,7 @@ class TranslatingSettings(Settings):
         groups: Per step of the translator. A group is a labelled slice and one of each target.
         translator_every: The translator and its critics learn at every n-th step.
         translator_until: The share of the budget after which they stop learning.
+        translator_steps: They stop after this many steps, if that is sooner.
         segmenter_from: The share of the budget before which the segmenter does not learn.
         shared_segmenter: One U-Net for all domains, in place of one per target.
         translated_share: Of the segmenter's batch. If None: 3/4, or 3/8 beside randomised or
@@ -41,6 +42,7 @@ class TranslatingSettings(Settings):
     groups: int = Field(1, ge=1)
     translator_every: int = Field(3, ge=1)
     translator_until: float = Field(0.6, gt=0, le=1)
+    translator_steps: int | None = Field(None, ge=1)
     segmenter_from: float = Field(0, ge=0, lt=1)
     shared_segmenter: bool = True
     translated_share: float | None = Field(None, gt=0, le=1)
