@@ -278,6 +278,25 @@ def test_mixed_domains_each_reach_their_own_encoder_and_keep_their_places(tmp_pa
     torch.testing.assert_close(networks.encode(images, domains)[0].mean, torch.cat(alone))
 
 
+def test_a_targets_own_encoder_waits_for_the_sources_and_then_keeps_near_it(store):
+    trainer = trainer_for(store, preset="separate-encoders")
+    source, target = trainer.method.autoencoders.encoders
+
+    def flat(encoder):
+        return torch.cat([each.detach().flatten() for each in encoder.parameters()])
+
+    trainer.take_step(0.1)
+    learnt = flat(source)
+    assert not torch.equal(flat(target), learnt)
+    assert "varda/distance" not in trainer.take_step(0.2)
+    assert torch.equal(flat(target), learnt)
+
+    assert "varda/distance" in trainer.take_step(0.3)
+    gap = flat(target) - flat(source)
+    next(trainer.method.losses(trainer.step_at(0.4)))
+    torch.testing.assert_close(flat(target) - flat(source), 0.8 * gap)
+
+
 @pytest.mark.parametrize("preset", [None, "adv"])
 def test_without_a_target_only_the_sources_vae_is_left(tmp_path, preset):
     trainer = trainer_for(make_store(tmp_path, targets=()), preset=preset)

@@ -18,6 +18,8 @@ from modalshift.networks.variational_unet import Decoder, Encoder, MeanPredictio
 from modalshift.preparation.store import Store
 from modalshift.sampling.draw import Draw
 
+_FOLLOWING = 0.2  # of the way from a target's own encoder to the source's, at each step
+
 
 class Autoencoders(nn.Module):
     """A batch may mix domains: `domains` holds each sample's place in the store's list of them."""
@@ -64,6 +66,16 @@ class Autoencoders(nn.Module):
             encoders = list(map(nn.Sequential, self.curves, encoders, strict=True))
         distinct = {encoder: MeanPrediction(encoder, self.segmenter) for encoder in encoders}
         return [distinct[encoder] for encoder in encoders]
+
+    @torch.no_grad()
+    def follow_source(self, wholly: bool) -> None:
+        """Move the targets' encoders towards the source's. Left alone, they empty the masks."""
+        source, *targets = self.encoders
+        for target in targets:
+            if wholly:
+                target.load_state_dict(source.state_dict())
+            for own, model in zip(target.parameters(), source.parameters(), strict=True):
+                own.lerp_(model, _FOLLOWING)
 
     def _encoder(self, route: int) -> nn.Module:
         return self.encoders[route if len(self.encoders) > 1 else 0]

@@ -20,7 +20,7 @@ from modalshift.methods.base import Method, Step, Terms, Update
 from modalshift.methods.batch_sampler import BatchSampler
 from modalshift.methods.varda.alignment import discriminator_input, latent_distance
 from modalshift.methods.varda.autoencoders import Autoencoders, sample
-from modalshift.methods.varda.curves import Curve
+from modalshift.methods.varda.curves import Curve, Curves
 from modalshift.methods.varda.settings import PRESETS, VarDASettings
 from modalshift.networks.discriminators import PatchGAN
 from modalshift.networks.unet import standardise
@@ -95,7 +95,7 @@ class VarDA(Method):
 
     def losses(self, step: Step) -> Iterator[tuple[str, Terms]]:
         settings, how = self.settings, self.settings.alignment
-        batch, labelled = self._batch(step, with_target=self._curves_ready(step))
+        batch, labelled = self._batch(step, with_target=self._encoders_ready(step))
         domains = batch.domains.tolist()
         draw = step.draw("latents", len(domains) * step.world)
         posteriors = self.autoencoders.encode(batch.images, domains, draw)
@@ -130,14 +130,21 @@ class VarDA(Method):
         sources = [n for n, (is_source, _) in enumerate(sides) if is_source] or range(labelled)
         yield "discriminator", {"domains": critic_loss(scores[list(sources)], scores[labelled:])}
 
+    def _encoders_ready(self, step: Step) -> bool:
+        """Whether targets may join in. Their own layers wait until the segmenter has learnt."""
+        networks = self.autoencoders
+        early = step.number < _SEARCH_STEP and step.progress < _SEARCH_SHARE
+        if networks.curves and not networks.curves.found:
+            if early:
+                return False
+            self._find_curves(networks.curves, step)
+        if len(networks.encoders) > 1:
+            networks.follow_source(wholly=early)
+            return not early
+        return True
+
     @in_float32()
-    def _curves_ready(self, step: Step) -> bool:
-        """Whether targets may join in. They wait until the segmenter can judge their curves."""
-        curves = self.autoencoders.curves
-        if curves is None or curves.found:
-            return True
-        if step.number < _SEARCH_STEP and step.progress < _SEARCH_SHARE:
-            return False
+    def _find_curves(self, curves: Curves, step: Step) -> None:
         self.eval()
         tries = min(step.number, _SEARCH_STEP) // _STEPS_PER_TRY
         for domain, curve in zip(self.store.domains, curves, strict=True):
@@ -146,7 +153,6 @@ class VarDA(Method):
                 curve.search(self._curve_cost(domain, step), tries, step.seed)
         self.train()
         curves.found = True
-        return True
 
     @torch.no_grad()
     def _curve_cost(self, domain: str, step: Step) -> Callable[[], float]:
