@@ -93,7 +93,7 @@ _NETWORKS_ONLY = CURVES | {
     "weights.content_adversarial": 0,
     "weights.content": 0,
     "weights.segmentation": 0,
-    "weights.cycle": 9,
+    "weights.cycle": 14,
     "weights.latent": 2.6,
     "weights.structure": 1,
 }
